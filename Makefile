@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLE := examples/residual_norm.onnxtxt
 
-.PHONY: demo test lint test-extras test-shared
+.PHONY: demo test golden lint test-extras test-shared
 
 demo: $(VENV)/.test
 	$(BIN)/eqsat optimize $(EXAMPLE)
@@ -11,6 +11,9 @@ demo: $(VENV)/.test
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+golden: $(VENV)/.test
+	$(BIN)/python -m tests.test_golden
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
