@@ -9,20 +9,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from eqsat._core import ops
-from eqsat._core.graph import Graph, Node
-from eqsat._core.kernel import Buffer
-from eqsat._core.plan import Plan, Shaped
-from eqsat._core.saturation import Budget, saturate
-from eqsat._core.snapshot import Snapshot
+from eqsat._core.egraph.saturation import Budget, saturate
+from eqsat._core.egraph.snapshot import Snapshot
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.plan.kernel import Buffer
+from eqsat._core.plan.plan import Plan, Shaped
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
-from eqsat.extract._pricing import Pricer
-from eqsat.extract._problem import Option, Problem
-from eqsat.extract._selection import select
-from eqsat.extract._unfused import Operand, lower
+from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract.fusion.unfused import Operand, lower
+from eqsat.extract.solve.problem import Option, Problem
+from eqsat.extract.solve.selection import select
 from eqsat.rules._catalog import RULES, groups_of
 
 GROUPS = groups_of(RULES)

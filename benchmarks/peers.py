@@ -24,8 +24,8 @@ import torch
 from peers_report import COLUMNS, PEERS, read, report
 
 import eqsat
-from eqsat._core.dtypes import DType
-from eqsat._core.numerics import TOLERANCES
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.numerics import TOLERANCES
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 Call = Callable[[], Sequence[Any]]
@@ -112,7 +112,7 @@ def measured(
     runner: str, workload: Any, model: Path, inputs: list[torch.Tensor], check_only: bool
 ) -> dict[str, Any]:
     if runner == "floor":
-        from eqsat.runtime._timing import Timer
+        from eqsat.runtime.cuda.timing import Timer
 
         moved = sum(x.nbytes for x in (*inputs, *prepared("eager", workload, model, inputs)()))
         return {"status": "ok", **timed(Timer().copy(moved))}

@@ -6,7 +6,7 @@ python benchmarks/random_graphs.py COUNT [FIRST_SEED]
 import sys
 from random import Random
 
-from eqsat._core.numerics import check
+from eqsat._core.ir.numerics import check
 from eqsat._optimizer import optimize
 from eqsat._program import Program
 from eqsat._settings import Settings, profile

@@ -7,7 +7,7 @@ eqsat does not import NumPy, ONNX or egglog.
 import importlib
 from typing import TYPE_CHECKING
 
-from eqsat._core.errors import EqsatError
+from eqsat._core.support.errors import EqsatError
 
 if TYPE_CHECKING:
     from eqsat._api import EGraph, compile, optimize, saturate

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import onnx
 
+from eqsat._onnx.export.saving import in_memory, save
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
-from eqsat._onnx.saving import in_memory, save
 from eqsat._optimizer import Search, extract, search
 from eqsat._program import Program
 from eqsat._rewriter import rewrite
 from eqsat._settings import PathLike, Settings, settings_of
 from eqsat._stored import cached_plan
-from eqsat.extract._extractors import Extractor
-from eqsat.extract._models import CostModel
+from eqsat.extract.gpu.models import CostModel
+from eqsat.extract.solve.extractors import Extractor
 from eqsat.runtime._backends import resolve_backend
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core.dtypes import DType
-from eqsat._core.errors import EqsatError
-from eqsat.runtime._cuda import is_gpu_array, require_gpu
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.support.errors import EqsatError
+from eqsat.runtime.cuda.backend import is_gpu_array, require_gpu
 
 _CUDA = 2  # DLPack's number for that kind of device.
 

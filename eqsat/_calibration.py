@@ -4,16 +4,16 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from eqsat._core import builder, composites
-from eqsat._core.dtypes import DType
-from eqsat._core.graph import Graph, Node
-from eqsat._core.reductions import SUM
+from eqsat._core.ir import builder, composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.reductions import SUM
 from eqsat._inputs import Signature
 from eqsat._optimizer import Progress, optimize
 from eqsat._settings import Settings
-from eqsat.extract._alternatives import ranked_plans
-from eqsat.extract._measurements import Measurement
-from eqsat.runtime._timing import Timer
+from eqsat.extract.tuning.alternatives import ranked_plans
+from eqsat.extract.tuning.measurements import Measurement
+from eqsat.runtime.cuda.timing import Timer
 
 SECONDS = 150  # No further graph is begun after so long.
 BEST_PLANS = 4  # The likely winners decide the regret,

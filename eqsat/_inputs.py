@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core import ops
-from eqsat._core.dtypes import Array, DType, convert
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Graph, Node, upstream
-from eqsat._core.interpreter import evaluate
-from eqsat.runtime._cuda import is_gpu_array
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import Array, DType, convert
+from eqsat._core.ir.graph import Graph, Node, upstream
+from eqsat._core.ir.interpreter import evaluate
+from eqsat._core.support.errors import EqsatError
+from eqsat.runtime.cuda.backend import is_gpu_array
 
 
 class Signature:

@@ -8,21 +8,21 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from eqsat._core.graph import Graph
-from eqsat._core.numerics import has_ties, must_always_round
-from eqsat._core.pieces import Piece, pieces_of
-from eqsat._core.plan import Plan
-from eqsat._core.saturation import Saturation, saturate
-from eqsat._core.storage import cached
+from eqsat._core.egraph.saturation import Saturation, saturate
+from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.numerics import has_ties, must_always_round
+from eqsat._core.ir.pieces import Piece, pieces_of
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.storage import cached
 from eqsat._inputs import Signature
 from eqsat._settings import Settings
-from eqsat.extract._alternatives import described, ranked_plans
-from eqsat.extract._devices import Device
-from eqsat.extract._pricing import Pricer
-from eqsat.extract._search import Extraction, Parts, Selection
+from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract.fusion.search import Extraction, Parts, Selection
+from eqsat.extract.gpu.device import Device
+from eqsat.extract.tuning.alternatives import described, ranked_plans
 from eqsat.rules._catalog import enabled_rules
-from eqsat.runtime._cuda import gpu_name
-from eqsat.runtime._timing import Timer
+from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.timing import Timer
 
 Progress: TypeAlias = Callable[[str], None]
 
@@ -81,7 +81,7 @@ class Optimization:
 
 def search(graph: Graph, settings: Settings, progress: Progress = lambda _: None) -> Search:
     """Saturation may use half of the budget's time, so that some is left for extraction."""
-    importlib.import_module("eqsat._core.egraph")  # Loading egglog is no part of the budget.
+    importlib.import_module("eqsat._core.egraph.engine")  # Loading egglog is no part of the budget.
     start, exact = time.monotonic(), settings.exact or has_ties(graph)
     rules = enabled_rules(settings.rules, exact, settings.disable)
     pieces, solved = pieces_of(graph), {}

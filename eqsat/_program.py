@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from eqsat import _arrays
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Graph
-from eqsat._core.plan import Plan
+from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
 from eqsat._settings import PathLike
 from eqsat._stored import load_plan, save_plan

@@ -8,19 +8,19 @@ from typing import Any
 
 import onnx
 
-from eqsat._core import ops
-from eqsat._core.graph import Node
-from eqsat._core.pieces import Piece
-from eqsat._core.snapshot import Snapshot
-from eqsat._onnx.barriers import Imported, import_around_barriers
-from eqsat._onnx.draft import Draft
+from eqsat._core.egraph.snapshot import Snapshot
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.pieces import Piece
+from eqsat._onnx.export.barriers import Imported, import_around_barriers
+from eqsat._onnx.export.draft import Draft
+from eqsat._onnx.export.spellings import MOVEMENT, Spellings, Value, Way
 from eqsat._onnx.model import Model
-from eqsat._onnx.spellings import MOVEMENT, Spellings, Value, Way
 from eqsat._optimizer import Progress, Search, search
 from eqsat._settings import Settings
-from eqsat.extract._extractors import Extractor, checked
-from eqsat.extract._greedy import greedy
-from eqsat.extract._problem import Option, Problem
+from eqsat.extract.solve.extractors import Extractor, checked
+from eqsat.extract.solve.greedy import greedy
+from eqsat.extract.solve.problem import Option, Problem
 
 # Kernels are the runtime's business, and it finds a norm by its Pow.
 LEFT_OUT = ("fusion", "split", "chains", "reductions", "square")

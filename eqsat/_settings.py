@@ -6,17 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
-from eqsat._core.errors import EqsatError
-from eqsat._core.plugins import name_of, plugged_in
-from eqsat._core.rule import Rule
-from eqsat._core.saturation import Budget
-from eqsat.extract._devices import Device, device_for, device_named
-from eqsat.extract._extractors import EXTRACTORS, Extractor
-from eqsat.extract._measurements import read_measurements
-from eqsat.extract._models import MODELS, CostModel, analytic
+from eqsat._core.egraph.rule import Rule
+from eqsat._core.egraph.saturation import Budget
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.plugins import name_of, plugged_in
+from eqsat.extract.gpu.device import Device, device_for, device_named
+from eqsat.extract.gpu.models import MODELS, CostModel, analytic
+from eqsat.extract.solve.extractors import EXTRACTORS, Extractor
+from eqsat.extract.tuning.measurements import read_measurements
 from eqsat.rules._catalog import RULES, all_rules, enabled_rules
 from eqsat.runtime._backends import resolve_backend
-from eqsat.runtime._cuda import gpu_attributes, gpu_name
+from eqsat.runtime.cuda.backend import gpu_attributes, gpu_name
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -29,7 +29,7 @@ def profile(name: PathLike | None = None) -> Device:
 
 def cost_model_of(given: str | CostModel, measurements: PathLike = "measurements.csv") -> CostModel:
     if isinstance(given, str) and given.partition(":")[0] == "fitted":
-        from eqsat.extract._fitting import fitted_model  # SciPy is slow to import.
+        from eqsat.extract.tuning.fitting import fitted_model  # SciPy is slow to import.
 
         return fitted_model(read_measurements(Path(given.partition(":")[2] or measurements)))
     model: CostModel = plugged_in("cost model", given, MODELS | {"fitted": None})

@@ -14,12 +14,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from eqsat._core.dtypes import Array
 from eqsat._core.encoding import decode, encode, fingerprint
-from eqsat._core.errors import EqsatError, described, require_format
-from eqsat._core.graph import Graph
-from eqsat._core.plan import Plan
-from eqsat._core.storage import read_npy, recall, remember, replacing
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.errors import EqsatError, described, require_format
+from eqsat._core.support.storage import read_npy, recall, remember, replacing
 from eqsat._optimizer import Optimization, Progress, optimize
 from eqsat._settings import Settings
 

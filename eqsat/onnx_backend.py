@@ -11,17 +11,17 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from eqsat._core import builder
-from eqsat._core.dtypes import Array
-from eqsat._core.errors import EqsatError, NotConstantError
-from eqsat._onnx.call import dtype_of
+from eqsat._core.ir import builder
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.support.errors import EqsatError, NotConstantError
 from eqsat._onnx.importer import graph_inputs, import_model, require_known_ops
 from eqsat._onnx.model import read_model
+from eqsat._onnx.ops.call import dtype_of
 from eqsat._optimizer import optimize
 from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat.runtime._backends import resolve_backend
-from eqsat.runtime._cuda import gpu_name
+from eqsat.runtime.cuda.backend import gpu_name
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -3,8 +3,8 @@
 The names in `__all__` are what a cost model of your own needs. The rest is private.
 """
 
-from eqsat.extract._devices import Device
-from eqsat.extract._features import Features
-from eqsat.extract._models import CostModel, analytic
+from eqsat.extract.gpu.device import Device
+from eqsat.extract.gpu.features import Features
+from eqsat.extract.gpu.models import CostModel, analytic
 
 __all__ = ["CostModel", "Device", "Features", "analytic"]

@@ -1,11 +1,11 @@
 """The rewrite rules, one subject to a file. `__all__` is what a file of your own rules imports."""
 
-from eqsat._core.dtypes import DType, Number, Shape
-from eqsat._core.ops import Axes, Perm, Ranges
-from eqsat._core.reductions import Reduction
-from eqsat._core.rule import Equation
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply, concat, like
+from eqsat._core.egraph.rule import Equation
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, apply, concat, like
+from eqsat._core.ir.dtypes import DType, Number, Shape
+from eqsat._core.ir.ops import Axes, Perm, Ranges
+from eqsat._core.ir.reductions import Reduction
 from eqsat.rules._user import equal, rule
 
 __all__ = [

@@ -5,11 +5,11 @@ from typing import cast
 
 import numpy as np
 
-from eqsat._core.dtypes import Number, Shape, convert
-from eqsat._core.ops import Cast, Constant, Elementwise, Map, Reshape, View
-from eqsat._core.rule import Equation, Group, Mark, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply, constant, either_order, fill, like
+from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, apply, constant, either_order, fill, like
+from eqsat._core.ir.dtypes import Number, Shape, convert
+from eqsat._core.ir.ops import Cast, Constant, Elementwise, Map, Reshape, View
 
 rule = Group("arithmetic", Stage.SIMPLIFY)
 

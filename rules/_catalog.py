@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from eqsat._core.errors import EqsatError
-from eqsat._core.rule import Mark, Rule
+from eqsat._core.egraph.rule import Mark, Rule
+from eqsat._core.support.errors import EqsatError
 from eqsat.rules import (
     _arithmetic,
     _chains,

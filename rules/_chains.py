@@ -6,13 +6,13 @@ General associativity would give every bracketing. These rules match only a whol
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 
-from eqsat._core.dtypes import DType, Shape
-from eqsat._core.notes import LONGEST_CHAIN, chain
-from eqsat._core.ops import Map
-from eqsat._core.reductions import REDUCTIONS, Reduction
-from eqsat._core.rule import Equation, Group, Mark, Stage, equal, tensors
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply, carried_as, concat, noted, widened
+from eqsat._core.egraph.notes import LONGEST_CHAIN, chain
+from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal, tensors
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, apply, carried_as, concat, noted, widened
+from eqsat._core.ir.dtypes import DType, Shape
+from eqsat._core.ir.ops import Map
+from eqsat._core.ir.reductions import REDUCTIONS, Reduction
 
 rule = Group("chains", Stage.ONCE)
 

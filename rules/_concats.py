@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsat._core.dtypes import Shape
-from eqsat._core.ops import Perm, Ranges
-from eqsat._core.rule import Equation, Group, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, concat, roll
+from eqsat._core.egraph.rule import Equation, Group, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, concat, roll
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.ir.ops import Perm, Ranges
 
 rule = Group("views", Stage.SIMPLIFY)
 

@@ -6,8 +6,11 @@ together, or a view and a reduction, or a scale and a matrix product.
 
 from collections.abc import Iterator
 
-from eqsat._core.dtypes import Number, Shape
-from eqsat._core.ops import (
+from eqsat._core.egraph.rule import Equation, Group, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, Tensors, apply, concat, either_order, fill
+from eqsat._core.ir.dtypes import Number, Shape
+from eqsat._core.ir.ops import (
     Broadcast,
     Elementwise,
     Map,
@@ -18,9 +21,6 @@ from eqsat._core.ops import (
     Slice,
     Transpose,
 )
-from eqsat._core.rule import Equation, Group, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, Tensors, apply, concat, either_order, fill
 
 rule = Group("elementwise", Stage.GROW)
 

@@ -5,15 +5,9 @@ No e-node stands for a fused region. Each value is either loaded or inlined, and
 
 from collections.abc import Iterator
 
-from eqsat._core import access
-from eqsat._core.access import Access
-from eqsat._core.dtypes import Number, Shape
-from eqsat._core.index import Variable
-from eqsat._core.ops import Elementwise, Gather, Reduce, View
-from eqsat._core.rule import Equation, Group, Ration, Stage, equal
-from eqsat._core.schedule import GROUPS
-from eqsat._core.symbols import computed
-from eqsat._core.terms import (
+from eqsat._core.egraph.rule import Equation, Group, Ration, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import (
     Tensor,
     Tensors,
     apply,
@@ -28,6 +22,12 @@ from eqsat._core.terms import (
     row_reduce,
     select,
 )
+from eqsat._core.gpu.schedule import GROUPS
+from eqsat._core.index import access
+from eqsat._core.index.access import Access
+from eqsat._core.index.expressions import Variable
+from eqsat._core.ir.dtypes import Number, Shape
+from eqsat._core.ir.ops import Elementwise, Gather, Reduce, View
 
 rule = Group("fusion", Stage.INLINE)
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from eqsat._core.dtypes import DType, Number, Shape
-from eqsat._core.notes import CONSTANT, SPAN, Span
-from eqsat._core.ops import MatMul, Perm, Ranges
-from eqsat._core.rule import Equation, Group, Mark, Ration, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply, concat, either_order, fill, matmul, noted
+from eqsat._core.egraph.notes import CONSTANT, SPAN, Span
+from eqsat._core.egraph.rule import Equation, Group, Mark, Ration, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, apply, concat, either_order, fill, matmul, noted
+from eqsat._core.ir.dtypes import DType, Number, Shape
+from eqsat._core.ir.ops import MatMul, Perm, Ranges
 
 rule = Group("matmul", Stage.ALGEBRA)
 

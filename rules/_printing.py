@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from eqsat._core import ops
-from eqsat._core.dag import postorder
-from eqsat._core.kernel import UNSHARED
-from eqsat._core.rule import Equation, Rule
-from eqsat._core.symbols import INFIX, Call, Choice, Symbol, Unknown, as_tuple
-from eqsat._core.terms import Note, Tensor, Term, number
+from eqsat._core.egraph.rule import Equation, Rule
+from eqsat._core.egraph.symbols import INFIX, Call, Choice, Symbol, Unknown, as_tuple
+from eqsat._core.egraph.terms import Note, Tensor, Term, number
+from eqsat._core.ir import ops
+from eqsat._core.plan.kernel import UNSHARED
+from eqsat._core.support.dag import postorder
 
 MAX_EQUATIONS = 4
 LONG = 18  # A longer expression that is needed twice gets a name.

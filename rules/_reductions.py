@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 
-from eqsat._core import access
-from eqsat._core.dtypes import DType, Number, Shape
-from eqsat._core.ops import Axes, Cast, Map, Perm, Reduce
-from eqsat._core.reductions import MAX, MIN, PROD, SUM, Reduction
-from eqsat._core.rule import Equation, Group, Mark, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply, carried_as, concat, either_order, fill, like, widened
+from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import (
+    Tensor,
+    apply,
+    carried_as,
+    concat,
+    either_order,
+    fill,
+    like,
+    widened,
+)
+from eqsat._core.index import access
+from eqsat._core.ir.dtypes import DType, Number, Shape
+from eqsat._core.ir.ops import Axes, Cast, Map, Perm, Reduce
+from eqsat._core.ir.reductions import MAX, MIN, PROD, SUM, Reduction
 
 rule = Group("reductions", Stage.ALGEBRA)
 

@@ -7,17 +7,17 @@ reduction to the tensors around it, and each of those may be stored by a kernel 
 import math
 from collections.abc import Iterator
 
-from eqsat._core import access
-from eqsat._core.access import Access
-from eqsat._core.dtypes import Shape
-from eqsat._core.index import variable
-from eqsat._core.kernel import Sharing
-from eqsat._core.notes import IN_ROWS
-from eqsat._core.ops import Broadcast, Concat, Elementwise, Permutation, Reduce, Slice
-from eqsat._core.rule import Equation, Group, Ration, Stage, equal, infers
-from eqsat._core.schedule import GROUPS
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Note, Tensor, Tensors, apply, load, noted, store
+from eqsat._core.egraph.notes import IN_ROWS
+from eqsat._core.egraph.rule import Equation, Group, Ration, Stage, equal, infers
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Note, Tensor, Tensors, apply, load, noted, store
+from eqsat._core.gpu.schedule import GROUPS
+from eqsat._core.index import access
+from eqsat._core.index.access import Access
+from eqsat._core.index.expressions import variable
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.ir.ops import Broadcast, Concat, Elementwise, Permutation, Reduce, Slice
+from eqsat._core.plan.kernel import Sharing
 
 rule = Group("fusion", Stage.ROWS)
 

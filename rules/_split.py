@@ -8,18 +8,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from eqsat._core import access
-from eqsat._core.access import Access
-from eqsat._core.dtypes import DType, Shape
-from eqsat._core.index import variable
-from eqsat._core.kernel import Sharing
-from eqsat._core.notes import IN_ROWS
-from eqsat._core.ops import Axes, Perm
-from eqsat._core.reductions import MAX, MIN, SUM, Reduction
-from eqsat._core.rule import Equation, Group, Mark, Stage, equal
-from eqsat._core.schedule import ceil_div
-from eqsat._core.symbols import computed, each
-from eqsat._core.terms import (
+from eqsat._core.egraph.notes import IN_ROWS
+from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
+from eqsat._core.egraph.symbols import computed, each
+from eqsat._core.egraph.terms import (
     Tensor,
     apply,
     both,
@@ -33,6 +25,14 @@ from eqsat._core.terms import (
     store,
     widened,
 )
+from eqsat._core.index import access
+from eqsat._core.index.access import Access
+from eqsat._core.index.expressions import variable
+from eqsat._core.ir.dtypes import DType, Shape
+from eqsat._core.ir.ops import Axes, Perm
+from eqsat._core.ir.reductions import MAX, MIN, SUM, Reduction
+from eqsat._core.plan.kernel import Sharing
+from eqsat._core.support.integers import ceil_div
 
 rule = Group("split", Stage.ONCE)
 

@@ -9,11 +9,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from eqsat._core import access, strides
-from eqsat._core.dtypes import Array, Number, Shape
-from eqsat._core.index import strides as dense_strides
-from eqsat._core.notes import COMPOSED
-from eqsat._core.ops import (
+from eqsat._core.egraph.notes import COMPOSED
+from eqsat._core.egraph.rule import Equation, Group, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, apply, concat, constant, fill, noted, strided
+from eqsat._core.index import access
+from eqsat._core.index.expressions import strides as dense_strides
+from eqsat._core.ir import strides
+from eqsat._core.ir.dtypes import Array, Number, Shape
+from eqsat._core.ir.ops import (
     Broadcast,
     Constant,
     Gather,
@@ -24,9 +28,6 @@ from eqsat._core.ops import (
     Transpose,
     View,
 )
-from eqsat._core.rule import Equation, Group, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply, concat, constant, fill, noted, strided
 from eqsat.rules._views import shortcuts
 
 rule = Group("views", Stage.SIMPLIFY)

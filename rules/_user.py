@@ -6,12 +6,12 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import overload
 
-from eqsat._core import rule as language
-from eqsat._core.compiler import CompiledEquation
-from eqsat._core.errors import EqsatError, RuleError
-from eqsat._core.plugins import run_file
-from eqsat._core.rule import Equation, Mark, Rule, Stage, Statement
-from eqsat._core.terms import Tensor
+from eqsat._core.egraph import rule as language
+from eqsat._core.egraph.compiler import CompiledEquation
+from eqsat._core.egraph.rule import Equation, Mark, Rule, Stage, Statement
+from eqsat._core.egraph.terms import Tensor
+from eqsat._core.support.errors import EqsatError, RuleError
+from eqsat._core.support.plugins import run_file
 
 GROUP = "user"
 

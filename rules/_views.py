@@ -1,10 +1,10 @@
 """Identities among reshapes, transposes, broadcasts, slices and casts."""
 
-from eqsat._core.dtypes import Shape
-from eqsat._core.ops import Cast, Perm, Ranges, as_slice
-from eqsat._core.rule import Equation, Group, Ration, Stage, equal
-from eqsat._core.symbols import computed
-from eqsat._core.terms import Tensor, apply
+from eqsat._core.egraph.rule import Equation, Group, Ration, Stage, equal
+from eqsat._core.egraph.symbols import computed
+from eqsat._core.egraph.terms import Tensor, apply
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.ir.ops import Cast, Perm, Ranges, as_slice
 
 rule = Group("views", Stage.SIMPLIFY)
 

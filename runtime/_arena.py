@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from eqsat._core.kernel import Buffer
-from eqsat._core.plan import Plan
-from eqsat._core.schedule import ceil_div
+from eqsat._core.plan.kernel import Buffer
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.integers import ceil_div
 
 ALIGNMENT = 256  # As cudaMalloc's, which cuBLAS prefers.
 

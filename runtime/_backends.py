@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from eqsat._core.errors import EqsatError
-from eqsat._core.plan import Plan
-from eqsat.runtime._cuda import CudaMachine, gpu_name, require_gpu
-from eqsat.runtime._emulate import EmulatedMachine
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.errors import EqsatError
 from eqsat.runtime._executor import Machine
 from eqsat.runtime._numpy import NumpyMachine
+from eqsat.runtime.cuda.backend import CudaMachine, gpu_name, require_gpu
+from eqsat.runtime.cuda.emulate import EmulatedMachine
 
 MACHINES: dict[str, Callable[[Plan], Machine]] = {
     "cuda": CudaMachine,

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from eqsat._core.dtypes import DType, Shape
-from eqsat._core.interpreter import constant_value
-from eqsat._core.kernel import Buffer
-from eqsat._core.plan import Copy, Plan, Step
-from eqsat._core.products import Product
+from eqsat._core.ir.dtypes import DType, Shape
+from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.plan.kernel import Buffer
+from eqsat._core.plan.plan import Copy, Plan, Step
+from eqsat._core.plan.products import Product
 from eqsat.runtime._arena import arena_of
-from eqsat.runtime._codegen import ARRIVED
+from eqsat.runtime.cuda.codegen import ARRIVED
 
 MAX_STREAMS = 8  # A thread keeps scratch space for so many.
 

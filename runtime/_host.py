@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core.dtypes import Array, DType, Shape, convert
-from eqsat._core.kernel import Buffer
-from eqsat._core.lanes import VECTOR_BYTES
-from eqsat._core.products import Placed, Product
+from eqsat._core.gpu.lanes import VECTOR_BYTES
+from eqsat._core.ir.dtypes import Array, DType, Shape, convert
+from eqsat._core.plan.kernel import Buffer
+from eqsat._core.plan.products import Placed, Product
 from eqsat.runtime._executor import Action, Memory, in_order
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eqsat._core.dag import postorder
-from eqsat._core.dtypes import Array, convert
-from eqsat._core.kernel import (
+from eqsat._core.ir.dtypes import Array, convert
+from eqsat._core.plan.kernel import (
     Apply,
     Buffer,
     GroupReduce,
@@ -21,7 +20,8 @@ from eqsat._core.kernel import (
     Select,
     Store,
 )
-from eqsat._core.plan import Plan, Step
+from eqsat._core.plan.plan import Plan, Step
+from eqsat._core.support.dag import postorder
 from eqsat.runtime._executor import Action, Memory
 from eqsat.runtime._host import HostMemory
 

@@ -14,11 +14,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from eqsat._core.dtypes import DType
-from eqsat._core.kernel import Buffer
-from eqsat.runtime import _timing
-from eqsat.runtime._codegen import Launch
-from eqsat.runtime._emulate import EmulatedModule
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.plan.kernel import Buffer
+from eqsat.runtime.cuda import timing as _timing
+from eqsat.runtime.cuda.codegen import Launch
+from eqsat.runtime.cuda.emulate import EmulatedModule
 
 
 class Array(np.ndarray):

@@ -9,24 +9,24 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from eqsat._core import builder as b
-from eqsat._core.dtypes import DType
-from eqsat._core.graph import Graph, upstream
-from eqsat._core.kernel import Kernel
-from eqsat._core.numerics import check
-from eqsat._core.ops import Input
-from eqsat._core.plan import Segment, Step
-from eqsat._core.saturation import Budget, saturate
+from eqsat._core.egraph.saturation import Budget, saturate
+from eqsat._core.ir import builder as b
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Graph, upstream
+from eqsat._core.ir.numerics import check
+from eqsat._core.ir.ops import Input
+from eqsat._core.plan.kernel import Kernel
+from eqsat._core.plan.plan import Segment, Step
 from eqsat._inputs import Signature
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._optimizer import extraction_of, optimize, search
 from eqsat._program import Program
 from eqsat._settings import Settings, profile
-from eqsat.extract._pricing import Pricer
-from eqsat.extract._schedules import schedules
+from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract.gpu.schedules import schedules
 from eqsat.rules._catalog import RULES
-from eqsat.runtime._cuda import gpu_name
+from eqsat.runtime.cuda.backend import gpu_name
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import files
 from pathlib import Path
 
-from eqsat.runtime._codegen import COMPILE_OPTIONS
+from eqsat.runtime.cuda.codegen import COMPILE_OPTIONS
 
 
 @dataclass(frozen=True)

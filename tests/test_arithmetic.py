@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType, convert
-from eqsat._core.functions import FUNCTIONS
-from eqsat._core.interpreter import evaluate
-from eqsat._core.numerics import TOLERANCES
-from eqsat._core.reductions import ARGMAX, ARGMIN, MAX, MIN, REDUCTIONS, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType, convert
+from eqsat._core.ir.functions import FUNCTIONS
+from eqsat._core.ir.interpreter import evaluate
+from eqsat._core.ir.numerics import TOLERANCES
+from eqsat._core.ir.reductions import ARGMAX, ARGMIN, MAX, MIN, REDUCTIONS, SUM
 from tests.helpers import assert_gives, assert_right, graph_of, planned, run_everywhere, tensor
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from eqsat import EqsatError
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.reductions import SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.reductions import SUM
 from eqsat._program import Program
 from eqsat.runtime._arena import arena_of
-from eqsat.runtime._cuda import CudaMachine, gpu_name
 from eqsat.runtime._executor import Executor
+from eqsat.runtime.cuda.backend import CudaMachine, gpu_name
 from tests import fake_cupy
 from tests.helpers import BACKENDS, graph_of, planned, tensor
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType
-from eqsat._core.interpreter import evaluate
-from eqsat._core.numerics import check
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.interpreter import evaluate
+from eqsat._core.ir.numerics import check
 from tests.helpers import graph_of, tensor
 
 ROWS = np.random.default_rng(0).standard_normal((2, 50_000), np.float32)

@@ -11,8 +11,8 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from eqsat import EqsatError, onnx_backend
-from eqsat._core.interpreter import evaluate_float64
-from eqsat._core.numerics import check
+from eqsat._core.ir.interpreter import evaluate_float64
+from eqsat._core.ir.numerics import check
 from eqsat._onnx.importer import CONVERTERS, import_model
 from eqsat._onnx.model import read_model
 from tests.helpers import SHARED, model_of

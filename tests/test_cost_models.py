@@ -10,9 +10,9 @@ import eqsat
 from eqsat import EqsatError, _api
 from eqsat._settings import profile
 from eqsat.extract import analytic
-from eqsat.extract._devices import PARAMETERS, as_toml, device_for
-from eqsat.extract._models import MODELS
-from eqsat.runtime._timing import Timer, Timing
+from eqsat.extract.gpu.device import PARAMETERS, as_toml, device_for
+from eqsat.extract.gpu.models import MODELS
+from eqsat.runtime.cuda.timing import Timer, Timing
 from tests import fake_cupy
 from tests.helpers import ROOT, assert_right, model_of, parsed, planned
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core.dtypes import DType
+from eqsat._core.ir import builder as b
+from eqsat._core.ir.dtypes import DType
 from tests.helpers import reaches, sliced, tensor
 
 X, Y = (tensor(4, 1, 4, 6, name=name) for name in "xy")

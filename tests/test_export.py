@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import eqsat
 from eqsat import EqsatError
-from eqsat._onnx import saving
+from eqsat._onnx.export import saving
 from tests.helpers import BACKENDS, in_onnxruntime, model_of
 
 TURNED = """m (float[n,4] x) => (float[n,4] y, float[n,4] same) {

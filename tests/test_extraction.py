@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.reductions import SUM
-from eqsat._core.saturation import Budget
+from eqsat._core.egraph.saturation import Budget
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.reductions import SUM
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
-from eqsat.extract._greedy import greedy
-from eqsat.extract._ilp import solve
-from eqsat.extract._local import local_search
-from eqsat.extract._problem import Option, Problem
-from eqsat.extract._selection import select
+from eqsat.extract.solve.greedy import greedy
+from eqsat.extract.solve.ilp import solve
+from eqsat.extract.solve.local import local_search
+from eqsat.extract.solve.problem import Option, Problem
+from eqsat.extract.solve.selection import select
 from tests.helpers import assert_right, graph_of, planned, tensor
 
 

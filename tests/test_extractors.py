@@ -11,8 +11,8 @@ import pytest
 from eqsat import EqsatError
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
-from eqsat.extract._extractors import EXTRACTORS, checked
-from eqsat.extract._problem import Option, Problem
+from eqsat.extract.solve.extractors import EXTRACTORS, checked
+from eqsat.extract.solve.problem import Option, Problem
 from eqsat.rules._verifier.graphs import draw_case
 from tests.helpers import SHARED, assert_right, parsed, planned
 from tests.test_cost_models import NETWORK

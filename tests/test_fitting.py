@@ -10,11 +10,11 @@ from random import Random
 import pytest
 
 from eqsat import EqsatError, _calibration
-from eqsat._core.storage import write_csv
+from eqsat._core.support.storage import write_csv
 from eqsat._settings import profile
 from eqsat.extract import Features, analytic
-from eqsat.extract._fitting import FITTED, fit, score
-from eqsat.extract._measurements import Measurement, read_measurements, write_measurements
+from eqsat.extract.tuning.fitting import FITTED, fit, score
+from eqsat.extract.tuning.measurements import Measurement, read_measurements, write_measurements
 from tests import fake_cupy
 from tests.helpers import ROOT
 

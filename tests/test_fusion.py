@@ -2,10 +2,10 @@
 
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType
-from eqsat._core.reductions import MAX, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.reductions import MAX, SUM
 from tests.helpers import assert_right, graph_of, planned, tensor
 
 PRODUCERS = {

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType
-from eqsat._core.reductions import ARGMAX, MAX, SUM
-from eqsat._core.schedule import Rows, Tiles
-from eqsat.runtime._codegen import generate
+from eqsat._core.gpu.schedule import Rows, Tiles
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
+from eqsat.runtime.cuda.codegen import generate
 from tests.helpers import graph_of, planned, tensor
 from tests.test_schedules import group_scale, having, padded, softmax, transposed
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from eqsat import EqsatError
-from eqsat._core import builder as b
-from eqsat._core.dtypes import DType, convert
-from eqsat._core.interpreter import evaluate, evaluate_float64
-from eqsat._core.reductions import ALL, ARGMAX, MAX, PROD, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir.dtypes import DType, convert
+from eqsat._core.ir.interpreter import evaluate, evaluate_float64
+from eqsat._core.ir.reductions import ALL, ARGMAX, MAX, PROD, SUM
 from tests.helpers import graph_of, tensor
 
 X = tensor(2, 3)

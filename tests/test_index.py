@@ -1,8 +1,8 @@
 """What the index simplifier must find. The verifier checks it against brute force."""
 
-from eqsat._core import access
-from eqsat._core.index import ravel, unravel, variable
-from eqsat._core.ops import Transpose
+from eqsat._core.index import access
+from eqsat._core.index.expressions import ravel, unravel, variable
+from eqsat._core.ir.ops import Transpose
 
 
 def test_digits_rejoin():

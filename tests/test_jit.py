@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import eqsat
 from eqsat import EqsatError
-from eqsat._core import interpreter
-from eqsat._core.dtypes import DType
-from eqsat._core.numerics import TOLERANCES, compare_arrays
+from eqsat._core.ir import interpreter
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.numerics import TOLERANCES, compare_arrays
 from eqsat._trace.decorator import _trace
 from tests import fake_cupy
 from tests.helpers import BACKENDS

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType
-from eqsat._core.kernel import Buffer
-from eqsat._core.reductions import MAX, SUM
-from eqsat._core.schedule import Tiles
+from eqsat._core.gpu.schedule import Tiles
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.reductions import MAX, SUM
+from eqsat._core.plan.kernel import Buffer
 from eqsat._program import Program
-from eqsat.runtime._codegen import Launch, generate, module_source, resource
-from eqsat.runtime._emulate import EmulatedModule
 from eqsat.runtime._host import HostMemory
+from eqsat.runtime.cuda.codegen import Launch, generate, module_source, resource
+from eqsat.runtime.cuda.emulate import EmulatedModule
 from tests.helpers import assert_gives, graph_of, planned, tensor
 
 

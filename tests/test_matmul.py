@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import ops
-from eqsat._core.dtypes import DType
-from eqsat._core.numerics import check
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.numerics import check
 from eqsat._inputs import Signature
 from eqsat._program import Program
 from tests import fake_cupy

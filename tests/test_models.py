@@ -8,9 +8,9 @@ import onnx
 import pytest
 
 import eqsat
-from eqsat._core.dtypes import DType
-from eqsat._core.numerics import TOLERANCES, compare_arrays
-from eqsat._core.ops import MatMul
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.numerics import TOLERANCES, compare_arrays
+from eqsat._core.ir.ops import MatMul
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._program import Program

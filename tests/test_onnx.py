@@ -6,7 +6,7 @@ import pytest
 
 import eqsat
 from eqsat import EqsatError
-from eqsat._core.interpreter import evaluate
+from eqsat._core.ir.interpreter import evaluate
 from eqsat._onnx import structure
 from tests.helpers import BACKENDS, assert_gives, in_onnxruntime, model_of, parsed
 

@@ -5,10 +5,10 @@ from functools import partial, reduce
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core.dtypes import DType
-from eqsat._core.numerics import has_ties
-from eqsat._core.reductions import ARGMAX, MAX, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.numerics import has_ties
+from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
 from tests.helpers import assert_gives, assert_right, graph_of, planned, points, reaches, tensor
 
 X, Y = (tensor(4, 5, 6, name=name) for name in "xy")

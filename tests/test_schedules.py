@@ -5,16 +5,16 @@ from random import Random
 
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType
-from eqsat._core.kernel import Kernel
-from eqsat._core.plan import Segment
-from eqsat._core.reductions import ARGMAX, MAX, SUM
-from eqsat._core.schedule import Rows, Tiles
+from eqsat._core.gpu.schedule import Rows, Tiles
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
+from eqsat._core.plan.kernel import Kernel
+from eqsat._core.plan.plan import Segment
 from eqsat._settings import profile
-from eqsat.extract._schedules import schedules
-from eqsat.runtime._codegen import generate
+from eqsat.extract.gpu.schedules import schedules
+from eqsat.runtime.cuda.codegen import generate
 from tests.helpers import assert_right, graph_of, planned, sliced, tensor
 
 

@@ -1,8 +1,8 @@
 """Independent work in one launch, and tiles written straight into their concat."""
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.reductions import MAX, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.reductions import MAX, SUM
 from tests.helpers import assert_right, graph_of, planned, tensor
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat._core.numerics import tolerance
+from eqsat._core.ir.numerics import tolerance
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
-from eqsat.runtime._codegen import generate, module_source
+from eqsat.runtime.cuda.codegen import generate, module_source
 from tests.helpers import BACKENDS, ROOT, SHARED, assert_right, planned, points
 from tests.machine_code import compiled
 from tests.test_split import fills_the_gpu

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import DType
-from eqsat._core.reductions import MAX, MIN, PROD, REDUCTIONS, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.reductions import MAX, MIN, PROD, REDUCTIONS, SUM
 from eqsat._settings import profile
 from tests.helpers import assert_gives, assert_right, graph_of, planned, run_everywhere, tensor
 

@@ -12,7 +12,8 @@ import pytest
 
 import eqsat
 from eqsat import EqsatError
-from eqsat._core import encoding, ops
+from eqsat._core import encoding
+from eqsat._core.ir import ops
 from tests.helpers import BACKENDS, SOFTMAX, model_of
 
 KEPT = Path(__file__).parent / "stored"

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import index
-from eqsat._core.reductions import PROD
-from eqsat._core.rule import Group, Stage, equal
-from eqsat._core.terms import Tensor
+from eqsat._core.egraph.rule import Group, Stage, equal
+from eqsat._core.egraph.terms import Tensor
+from eqsat._core.index import expressions as index
+from eqsat._core.ir import builder as b
+from eqsat._core.ir.reductions import PROD
 from eqsat.rules._catalog import RULES
 from eqsat.rules._verifier import audit, checks
 from tests import wrong_rules

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from eqsat._core import builder as b
-from eqsat._core import ops
-from eqsat._core.dtypes import DType
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import DType
 from tests.helpers import reaches, sliced, tensor
 
 X, Y, Z = (tensor(4, 4, 6, name=name) for name in "xyz")

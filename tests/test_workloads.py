@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat._core.numerics import check
+from eqsat._core.ir.numerics import check
 from eqsat._inputs import Signature
 from tests.helpers import BACKENDS, SHARED, planned
 from tests.test_shared import SUITE, suite_graph

@@ -4,14 +4,9 @@ import math
 
 import numpy as np
 
-from eqsat._core import access, strides
-from eqsat._core.access import Access
-from eqsat._core.dtypes import DType, Number, Shape
-from eqsat._core.ops import Axes, Cast, Constant, Gather, Map, Perm, Ranges, Reduce, Transpose
-from eqsat._core.reductions import MAX, SUM, Reduction
-from eqsat._core.rule import Group, Mark, Stage, equal
-from eqsat._core.symbols import computed, each
-from eqsat._core.terms import (
+from eqsat._core.egraph.rule import Group, Mark, Stage, equal
+from eqsat._core.egraph.symbols import computed, each
+from eqsat._core.egraph.terms import (
     Tensor,
     apply,
     carried_as,
@@ -25,6 +20,12 @@ from eqsat._core.terms import (
     strided,
     widened,
 )
+from eqsat._core.index import access
+from eqsat._core.index.access import Access
+from eqsat._core.ir import strides
+from eqsat._core.ir.dtypes import DType, Number, Shape
+from eqsat._core.ir.ops import Axes, Cast, Constant, Gather, Map, Perm, Ranges, Reduce, Transpose
+from eqsat._core.ir.reductions import MAX, SUM, Reduction
 from eqsat.rules import _concats, _fusion, _reductions, _split, _views
 from eqsat.rules._split import AMONG_PARTS, WITHIN_PART, in_parts, length, splits
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from eqsat._cli import files, report
 from eqsat._cli.options import Options
-from eqsat._core.graph import Graph
-from eqsat._core.storage import write_text
+from eqsat._core.ir.graph import Graph
+from eqsat._core.support.storage import write_text
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import Model, read_model
 from eqsat._optimizer import Optimization, optimize
 from eqsat._settings import Settings, settings_of
 from eqsat._stored import save_plan
-from eqsat.extract._serialized import as_egraph
-from eqsat.runtime._codegen import generate, module_source
+from eqsat.extract.solve.serialized import as_egraph
+from eqsat.runtime.cuda.codegen import generate, module_source
 
 
 def optimize_model(

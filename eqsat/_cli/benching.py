@@ -7,10 +7,10 @@ from typing import Any
 from eqsat._cli import report
 from eqsat._cli.actions import planned
 from eqsat._cli.options import Options
-from eqsat._core.plan import Plan
+from eqsat._core.plan.plan import Plan
 from eqsat._inputs import Signature
-from eqsat.runtime._cuda import gpu_name
-from eqsat.runtime._timing import Timer, Timing
+from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.timing import Timer, Timing
 
 
 def bench(path: Path, options: Options, as_json: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from eqsat._cli.options import Device, Extractor, Json, Options, RuleFiles, TimeLimit, with_options
-from eqsat._core.errors import EqsatError
+from eqsat._core.support.errors import EqsatError
 
 app = typer.Typer(
     help="An equality-saturation optimizer for tensor graphs.",

@@ -6,14 +6,14 @@ from pathlib import Path
 from eqsat._cli import files, report
 from eqsat._cli.actions import settings_from
 from eqsat._cli.options import Options
-from eqsat._core import ops
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Graph
-from eqsat._core.numerics import Verdict
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.numerics import Verdict
+from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
-from eqsat._onnx.comparing import compared
+from eqsat._onnx.export.comparing import compared
+from eqsat._onnx.export.saving import save
 from eqsat._onnx.model import read_model
-from eqsat._onnx.saving import save
 from eqsat._rewriter import Rewriting, census, rewrite
 
 

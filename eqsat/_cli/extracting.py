@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 from eqsat._cli import report
-from eqsat._core.plugins import plugged_in
+from eqsat._core.support.plugins import plugged_in
 from eqsat._settings import budget_of
-from eqsat.extract._extractors import EXTRACTORS, checked
-from eqsat.extract._serialized import read_egraph
+from eqsat.extract.solve.extractors import EXTRACTORS, checked
+from eqsat.extract.solve.serialized import read_egraph
 
 
 def extract(path: Path, name: str, time_limit: float | None, as_json: bool) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from eqsat._core.dtypes import Array
-from eqsat._core.errors import EqsatError
-from eqsat._core.storage import read_npy, replacing
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.storage import read_npy, replacing
 
 
 def read_arrays(path: Path, names: list[str], needed: list[str]) -> dict[str, Array]:

@@ -7,17 +7,17 @@ from pathlib import Path
 from eqsat._calibration import calibrated, measured
 from eqsat._cli import files, plots, report
 from eqsat._cli.options import files_named
-from eqsat._core.errors import EqsatError
-from eqsat._core.storage import write_csv, write_text
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.storage import write_csv, write_text
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._settings import Settings, cost_model_of, profile
-from eqsat.extract._devices import Device, as_toml
-from eqsat.extract._fitting import FITTED, Score, fit, held_out, predictions, score
-from eqsat.extract._measurements import Measurement, read_measurements, write_measurements
-from eqsat.extract._models import MODELS
-from eqsat.extract._pricing import Pricer
-from eqsat.runtime._timing import Timer
+from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract.gpu.device import Device, as_toml
+from eqsat.extract.gpu.models import MODELS
+from eqsat.extract.tuning.fitting import FITTED, Score, fit, held_out, predictions, score
+from eqsat.extract.tuning.measurements import Measurement, read_measurements, write_measurements
+from eqsat.runtime.cuda.timing import Timer
 
 
 def calibrate(

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from eqsat._core.errors import EqsatError
+from eqsat._core.support.errors import EqsatError
 
 _T = TypeVar("_T")
 

@@ -8,8 +8,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from eqsat._cli import files
-from eqsat._core.errors import EqsatError
-from eqsat._core.storage import replacing
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.storage import replacing
 
 
 def plot_path(table: Path, plot: Path | None, *sources: Path | None) -> Path:

@@ -11,9 +11,9 @@ from rich.filesize import decimal
 from rich.table import Column, Table
 from rich.text import Text
 
-from eqsat._core.graph import Graph
-from eqsat._core.numerics import Verdict
-from eqsat._core.plan import Plan, Step
+from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.numerics import Verdict
+from eqsat._core.plan.plan import Plan, Step
 from eqsat._optimizer import Optimization, Search
 
 MAX_LINES_PER_KERNEL = 12

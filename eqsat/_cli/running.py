@@ -5,11 +5,11 @@ from pathlib import Path
 from eqsat._cli import files, report
 from eqsat._cli.actions import model_at, settings_from
 from eqsat._cli.options import DEFAULTS, Options
-from eqsat._core import numerics
-from eqsat._core.dtypes import Array
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Graph
-from eqsat._core.plan import Plan
+from eqsat._core.ir import numerics
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
 from eqsat._onnx.importer import graph_inputs, import_model
 from eqsat._optimizer import Progress

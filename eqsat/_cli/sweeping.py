@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from eqsat._cli import plots, report
 from eqsat._cli.actions import model_at, settings_from
 from eqsat._cli.options import Options
-from eqsat._core import ops
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Graph
-from eqsat._core.plan import Plan
-from eqsat._core.schedule import ceil_div
-from eqsat._core.storage import write_csv
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.plan import Plan
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.integers import ceil_div
+from eqsat._core.support.storage import write_csv
 from eqsat._onnx.importer import import_model
 from eqsat._optimizer import Optimization, extract, search
-from eqsat.extract._devices import PARAMETERS, Source, with_values
+from eqsat.extract.gpu.device import PARAMETERS, Source, with_values
 
 MAX_VALUES = 200
 

@@ -12,9 +12,9 @@ import numpy as np
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from eqsat._cli import report
-from eqsat._core.dtypes import Array, DType, convert
-from eqsat._core.errors import EqsatError
-from eqsat._core.rule import Rule
+from eqsat._core.egraph.rule import Rule
+from eqsat._core.ir.dtypes import Array, DType, convert
+from eqsat._core.support.errors import EqsatError
 from eqsat.rules._catalog import CHECKS, all_rules, require_known
 from eqsat.rules._printing import as_record
 from eqsat.rules._verifier.checks import Outcome, check_audit, check_rule, check_simplifier

@@ -11,12 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core import access, index, kernel, ops, plan, products, schedule
-from eqsat._core.dag import postorder
-from eqsat._core.dtypes import Array, DType, Number, TensorType
-from eqsat._core.graph import Graph, Node
-from eqsat._core.reductions import REDUCTIONS, Reduction
-from eqsat._core.storage import in_chunks
+from eqsat._core.gpu import schedule
+from eqsat._core.index import access
+from eqsat._core.index import expressions as index
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import Array, DType, Number, TensorType
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.reductions import REDUCTIONS, Reduction
+from eqsat._core.plan import kernel, plan, products
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.storage import in_chunks
 
 _FIELDS: dict[type, str] = {
     range: "start stop step",

@@ -10,23 +10,23 @@ from typing import Any, NamedTuple
 import jinja2
 from rich.filesize import decimal
 
-from eqsat._core import ops
-from eqsat._core.dag import postorder
-from eqsat._core.graph import Node
-from eqsat._core.kernel import Apply, Buffer, GroupReduce, Lookup, RowReduce, Select
-from eqsat._core.pieces import Piece
-from eqsat._core.plan import Plan, Step
-from eqsat._core.plugins import name_of
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.pieces import Piece
+from eqsat._core.plan.kernel import Apply, Buffer, GroupReduce, Lookup, RowReduce, Select
+from eqsat._core.plan.plan import Plan, Step
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.plugins import name_of
 from eqsat._explain.drawing import MAX_CHARACTERS, Box, drawn
 from eqsat._optimizer import Optimization, Progress, extraction_of, optimize
 from eqsat._settings import Settings
-from eqsat.extract._alternatives import KINDS_VARIED, described, recut, reshaped
-from eqsat.extract._models import Breakdown, breakdown
-from eqsat.extract._pricing import Pricer
-from eqsat.extract._search import Extracted, Extraction
+from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract.fusion.search import Extracted, Extraction
+from eqsat.extract.gpu.models import Breakdown, breakdown
+from eqsat.extract.tuning.alternatives import KINDS_VARIED, described, recut, reshaped
 from eqsat.rules._catalog import groups_of
 from eqsat.rules._printing import as_record
-from eqsat.runtime._codegen import generate
+from eqsat.runtime.cuda.codegen import generate
 
 
 class Priced(NamedTuple):

@@ -6,11 +6,12 @@ from typing import TypeAlias
 
 import onnx
 
-from eqsat._core import builder, ops
-from eqsat._core.dtypes import Shape
-from eqsat._core.errors import EqsatError, NotModelledError, one_line
-from eqsat._core.graph import Graph, Node
-from eqsat._onnx import (  # noqa: F401 (they fill CONVERTERS)
+from eqsat._core.ir import builder, ops
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.support.errors import EqsatError, NotModelledError, one_line
+from eqsat._onnx.model import Model
+from eqsat._onnx.ops import (  # noqa: F401 (they fill CONVERTERS)
     elementwise,
     indexing,
     movement,
@@ -18,9 +19,8 @@ from eqsat._onnx import (  # noqa: F401 (they fill CONVERTERS)
     resize,
     windows,
 )
-from eqsat._onnx.call import CONVERTERS, Call, array_of, dtype_of, folded
-from eqsat._onnx.functions import body_of, has_body
-from eqsat._onnx.model import Model
+from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, dtype_of, folded
+from eqsat._onnx.ops.functions import body_of, has_body
 from eqsat._onnx.shapes import Binding, bind_shapes
 from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, in_order, label, op_name
 

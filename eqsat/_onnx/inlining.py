@@ -3,7 +3,7 @@
 import onnx
 import onnx.inliner
 
-from eqsat._core.errors import EqsatError, one_line
+from eqsat._core.support.errors import EqsatError, one_line
 from eqsat._onnx.structure import graphs_in
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from eqsat._core.dtypes import Array
-from eqsat._core.errors import EqsatError, one_line
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.support.errors import EqsatError, one_line
 from eqsat._onnx.inlining import inlined
 from eqsat._onnx.structure import (
     STANDARD_DOMAINS,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import onnx
 
-from eqsat._core.dtypes import Shape
-from eqsat._core.errors import EqsatError
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.support.errors import EqsatError
 
 # A size, a name or nothing for each axis, if even the rank is known.
 _Declared = list[int | str | None] | None

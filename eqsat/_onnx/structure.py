@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from eqsat._core.dag import postorder
-from eqsat._core.errors import EqsatError
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.errors import EqsatError
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 MAX_NODES = 500_000  # With subgraphs, and with every call of a function inlined.

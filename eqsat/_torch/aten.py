@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from eqsat._core import builder, composites, ops, reductions
-from eqsat._core.builder import apply, carried_as, reshape, widened
-from eqsat._core.dtypes import DType, Number, Shape, TensorType
-from eqsat._core.errors import NotModelledError
-from eqsat._core.graph import Node, upstream
-from eqsat._core.interpreter import constant_value
+from eqsat._core.ir import builder, composites, ops, reductions
+from eqsat._core.ir.builder import apply, carried_as, reshape, widened
+from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
+from eqsat._core.ir.graph import Node, upstream
+from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.support.errors import NotModelledError
 
 DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
 _TORCH_TYPES = {ours: theirs for theirs, ours in DTYPES.items()}

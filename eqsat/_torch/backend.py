@@ -11,7 +11,7 @@ from torch._functorch.partitioners import default_partition, min_cut_remateriali
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from eqsat._core.errors import EqsatError, described
+from eqsat._core.support.errors import EqsatError, described
 from eqsat._settings import Settings, settings_from_keywords
 from eqsat._torch.regions import PREFIX, partitioned
 from eqsat._torch.running import Region

@@ -9,8 +9,8 @@ from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
 from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
 
-from eqsat._core import builder
-from eqsat._core.errors import EqsatError
+from eqsat._core.ir import builder
+from eqsat._core.support.errors import EqsatError
 from eqsat._torch.aten import FACTORIES, REDUCTIONS, VIEWS, converted, name_of, type_of
 
 PREFIX = "region"

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from eqsat import _arrays
-from eqsat._core import builder, strides
-from eqsat._core.graph import Graph, Node
+from eqsat._core.ir import builder, strides
+from eqsat._core.ir.graph import Graph, Node
 from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat._stored import cached_plan

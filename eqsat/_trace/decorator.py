@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from eqsat import _arrays
-from eqsat._core import builder
-from eqsat._core.dtypes import Array
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Graph, Node
-from eqsat._core.ops import Input
-from eqsat._core.plugins import name_of
+from eqsat._core.ir import builder
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.ops import Input
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.plugins import name_of
 from eqsat._program import Program
 from eqsat._settings import Options, settings_from_keywords
 from eqsat._stored import cached_plan

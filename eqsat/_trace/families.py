@@ -6,10 +6,10 @@ traces differ only in some constants, those become inputs, and no further value 
 
 from collections.abc import Callable, Mapping
 
-from eqsat._core import builder, ops
-from eqsat._core.dtypes import Array, TensorType
 from eqsat._core.encoding import fingerprint
-from eqsat._core.graph import Graph, Node
+from eqsat._core.ir import builder, ops
+from eqsat._core.ir.dtypes import Array, TensorType
+from eqsat._core.ir.graph import Graph, Node
 from eqsat._program import Program
 
 

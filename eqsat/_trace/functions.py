@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eqsat._core import builder, ops
-from eqsat._core.builder import apply, reshape
-from eqsat._core.dtypes import DType
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Node
+from eqsat._core.ir import builder, ops
+from eqsat._core.ir.builder import apply, reshape
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Node
+from eqsat._core.support.errors import EqsatError
 from eqsat._trace import ufuncs
 from eqsat._trace.indexing import indexed, positions
 from eqsat._trace.operands import dtype_of, is_number, result_type, stand_in, tensor

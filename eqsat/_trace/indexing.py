@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core import builder, ops
-from eqsat._core.dtypes import DType
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Node
+from eqsat._core.ir import builder, ops
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Node
+from eqsat._core.support.errors import EqsatError
 from eqsat._trace.operands import tensor
 
 

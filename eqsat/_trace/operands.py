@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from eqsat import _arrays
-from eqsat._core import builder
-from eqsat._core.dtypes import DType
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Node
-from eqsat._core.ops import Input
+from eqsat._core.ir import builder
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ops import Input
+from eqsat._core.support.errors import EqsatError
 
 
 def dtype_of(given: Any) -> DType:

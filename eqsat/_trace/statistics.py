@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from eqsat._core import builder, composites, reductions
-from eqsat._core.builder import apply, carried_as, reshape, widened
-from eqsat._core.dtypes import DType, Shape
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Node
+from eqsat._core.ir import builder, composites, reductions
+from eqsat._core.ir.builder import apply, carried_as, reshape, widened
+from eqsat._core.ir.dtypes import DType, Shape
+from eqsat._core.ir.graph import Node
+from eqsat._core.support.errors import EqsatError
 from eqsat._trace.operands import result_type, tensor
 
 

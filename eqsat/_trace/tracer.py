@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Node
+from eqsat._core.ir.graph import Node
+from eqsat._core.support.errors import EqsatError
 from eqsat._trace import ufuncs
 from eqsat._trace.functions import FUNCTIONS
 from eqsat._trace.indexing import indexed

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core import builder
-from eqsat._core.builder import apply, carried_as, widened
-from eqsat._core.dtypes import DType
-from eqsat._core.errors import EqsatError
-from eqsat._core.graph import Node
+from eqsat._core.ir import builder
+from eqsat._core.ir.builder import apply, carried_as, widened
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Node
+from eqsat._core.support.errors import EqsatError
 from eqsat._trace.operands import dtype_of, is_number, result_type, tensor, tried
 
 _SAME_NAME = (

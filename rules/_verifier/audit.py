@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
 
-from eqsat._core.dtypes import Array
-from eqsat._core.errors import RuleError
-from eqsat._core.graph import Graph
-from eqsat._core.rule import Mark, Rule
-from eqsat._core.saturation import Budget, saturate
-from eqsat._core.snapshot import Snapshot
+from eqsat._core.egraph.rule import Mark, Rule
+from eqsat._core.egraph.saturation import Budget, saturate
+from eqsat._core.egraph.snapshot import Snapshot
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.ir.graph import Graph
+from eqsat._core.support.errors import RuleError
 from eqsat.rules._verifier.graphs import draw_case
 from eqsat.rules._verifier.judging import Counterexample, disagreement
 from eqsat.rules._verifier.values import inputs_for

@@ -12,10 +12,10 @@ from typing import TypeVar
 import hypothesis
 from hypothesis import strategies as st
 
-from eqsat._core.dtypes import DType, TensorType
-from eqsat._core.egraph import EGraph
-from eqsat._core.errors import RuleError
-from eqsat._core.rule import Mark, Rule
+from eqsat._core.egraph.engine import EGraph
+from eqsat._core.egraph.rule import Mark, Rule
+from eqsat._core.ir.dtypes import DType, TensorType
+from eqsat._core.support.errors import RuleError
 from eqsat.rules._printing import printed
 from eqsat.rules._verifier import audit, simplifier
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, MAX_RANK, SIZES, Drawing

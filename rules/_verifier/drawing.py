@@ -6,11 +6,12 @@ from random import Random
 
 import numpy as np
 
-from eqsat._core import access, ops, strides
-from eqsat._core.access import Access
-from eqsat._core.dtypes import Array, DType, Number, Shape, TensorType, convert
-from eqsat._core.functions import FUNCTIONS
-from eqsat._core.reductions import REDUCTIONS
+from eqsat._core.index import access
+from eqsat._core.index.access import Access
+from eqsat._core.ir import ops, strides
+from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
+from eqsat._core.ir.functions import FUNCTIONS
+from eqsat._core.ir.reductions import REDUCTIONS
 
 SIZES = (1, 2, 3, 4, 2, 3, 5, 6, 7, 8, 13, 0)
 LONG_SIZES = (128, 131, 160, 257, 512, 523)

@@ -6,12 +6,12 @@ from random import Random
 
 import numpy as np
 
-from eqsat._core import builder as b
-from eqsat._core import composites
-from eqsat._core.dtypes import Array, DType, Shape, convert
-from eqsat._core.graph import Graph, Node, upstream
-from eqsat._core.ops import Movement, resized
-from eqsat._core.reductions import ALL, ANY_OF, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
+from eqsat._core.ir import builder as b
+from eqsat._core.ir import composites
+from eqsat._core.ir.dtypes import Array, DType, Shape, convert
+from eqsat._core.ir.graph import Graph, Node, upstream
+from eqsat._core.ir.ops import Movement, resized
+from eqsat._core.ir.reductions import ALL, ANY_OF, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
 
 SIZES = [2, 3, 4, 8, 1, 5, 7, 16, 24, 33, 64, 130, 257, 1000, 1024]
 DTYPES = [DType.F32, DType.I32, DType.F16, DType.I8, DType.F64, DType.BF16, DType.I64, DType.U16]

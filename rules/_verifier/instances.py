@@ -13,14 +13,23 @@ from typing import Any, cast
 
 import numpy as np
 
-from eqsat._core import notes, ops
-from eqsat._core.dag import postorder
-from eqsat._core.dtypes import DType, Shape, TensorType, convert
-from eqsat._core.errors import ShapeError
-from eqsat._core.graph import Graph, Node
-from eqsat._core.rule import Equation
-from eqsat._core.symbols import Call, Choice, DoesNotApply, Symbol, Unknown, symbols_in, value_of
-from eqsat._core.terms import Note, Tensor, Term, head_of
+from eqsat._core.egraph import notes
+from eqsat._core.egraph.rule import Equation
+from eqsat._core.egraph.symbols import (
+    Call,
+    Choice,
+    DoesNotApply,
+    Symbol,
+    Unknown,
+    symbols_in,
+    value_of,
+)
+from eqsat._core.egraph.terms import Note, Tensor, Term, head_of
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import DType, Shape, TensorType, convert
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, Drawing
 
 MAX_ATTEMPTS = 20_000

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eqsat._core import interpreter, numerics
-from eqsat._core.dag import postorder
-from eqsat._core.dtypes import Array, DType, convert
-from eqsat._core.errors import ShapeError
-from eqsat._core.graph import Graph, Node, upstream
-from eqsat._core.interpreter import in_float64
-from eqsat._core.ops import Op
-from eqsat._core.rule import Mark
-from eqsat._core.snapshot import ENode, Snapshot
+from eqsat._core.egraph.rule import Mark
+from eqsat._core.egraph.snapshot import ENode, Snapshot
+from eqsat._core.ir import interpreter, numerics
+from eqsat._core.ir.dtypes import Array, DType, convert
+from eqsat._core.ir.graph import Graph, Node, upstream
+from eqsat._core.ir.interpreter import in_float64
+from eqsat._core.ir.ops import Op
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier.meaning import Meaning, NotALayoutError, require_layout, same_bits
 
 OWN_ERRORS = 4  # A rewrite may be this many times as far off as the original already is.

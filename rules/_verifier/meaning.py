@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core import access, ops
-from eqsat._core.dtypes import Array, DType, convert
-from eqsat._core.index import Index
-from eqsat._core.interpreter import in_float64
-from eqsat._core.kernel import Sharing
-from eqsat._core.reductions import SUM, Reduction
-from eqsat._core.snapshot import ENode, Snapshot
+from eqsat._core.egraph.snapshot import ENode, Snapshot
+from eqsat._core.index import access
+from eqsat._core.index.expressions import Index
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import Array, DType, convert
+from eqsat._core.ir.interpreter import in_float64
+from eqsat._core.ir.reductions import SUM, Reduction
+from eqsat._core.plan.kernel import Sharing
 
 
 class NotALayoutError(Exception):

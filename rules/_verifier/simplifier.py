@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from eqsat._core.dtypes import Array
-from eqsat._core.index import Index, Variable, variable
+from eqsat._core.index.expressions import Index, Variable, variable
+from eqsat._core.ir.dtypes import Array
 from eqsat.rules._verifier.judging import Counterexample
 
 _SMALL = st.integers(1, 12)

@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from eqsat._core import ops
-from eqsat._core.dtypes import Array, DType, Shape, convert
-from eqsat._core.graph import Graph
-from eqsat._core.reductions import PROD
-from eqsat._core.rule import Mark
+from eqsat._core.egraph.rule import Mark
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import Array, DType, Shape, convert
+from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.reductions import PROD
 
 Flavour: TypeAlias = Callable[[Generator, Array, DType], Array]
 

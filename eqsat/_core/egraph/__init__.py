@@ -1,0 +1,1 @@
+"""The rule language, saturation and the edge to egglog."""

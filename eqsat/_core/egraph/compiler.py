@@ -1,0 +1,183 @@
+"""Compiles an equation to egglog commands.
+
+Attributes are interned integers in the e-graph. An equation that only passes them along is one
+egglog rule. One that needs Python is two: the first records the attributes of each match as a
+question, and the second rewrites the matches whose question has an answer.
+"""
+
+import dataclasses
+import itertools
+import operator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, cast
+
+from eqsat._core.egraph.notes import UNMASKED
+from eqsat._core.egraph.rule import Equation, Mark
+from eqsat._core.egraph.symbols import (
+    Call,
+    Choice,
+    DoesNotApply,
+    Symbol,
+    Unknown,
+    symbols_in,
+    value_of,
+)
+from eqsat._core.egraph.terms import Note, Tensor, Term, noted
+from eqsat._core.ir.ops import Op
+
+
+class CompiledEquation:
+    """`needs` are the tables that must have rows before the equation can match."""
+
+    def __init__(self, equation: Equation, mark: Mark, intern: Callable[[Hashable], int]) -> None:
+        self.needs: set[str] = set()
+        self.notes: dict[str, int] = {}  # The relations used, each with its count of attributes.
+        self._intern = intern
+        self._ration = equation._ration
+        self._rationed: Counter[tuple[Any, ...]] = Counter()
+        self._guards = list(equation._guards)
+        self._shape_guards: list[Symbol] = []  # These come first, for the others rely on them.
+        self._names = (f"v{i}" for i in itertools.count())
+        self._terms: dict[Term, str] = {}  # egglog's variable for each term.
+        self._calls: dict[Term, str] = {}
+        self._bound: dict[Symbol, str] = {}  # The attributes that egglog binds.
+        self._defined: dict[Symbol, Symbol] = {}  # Variables that stand for a field of an op.
+        self._results: dict[str, object] = {}  # The attributes that Python computes.
+        self._facts: list[str] = []
+        self._actions: list[str] = []
+
+        for term in (*equation._given, equation._left):
+            self._match(term)
+        if mark is Mark.FINITE:
+            self._match(noted(cast(Tensor, equation._left), UNMASKED))
+        left, right = self._terms[equation._left], self._build(equation._right)
+        if left != right:
+            self._actions.append(f"(union {left} {right})")
+        if equation._left._operands == (equation._right,) and left != right:
+            # An op that does nothing would go on matching as a loop on its own operand.
+            self._actions.append(f"(subsume {self._calls[equation._left]})")
+
+        self._guards = [*self._shape_guards, *self._guards]
+        wanted = [*self._guards, *self._results.values(), *self._ration.per]
+        used = list(symbols_in(wanted, self._defined))
+        for symbol in used:
+            if isinstance(symbol, Unknown) and not self._is_bound(symbol):
+                raise TypeError(f"the left side does not bind {symbol._name.removesuffix('.type')}")
+        self._choices = [symbol for symbol in used if isinstance(symbol, Choice)]
+        self._asked = [symbol for symbol in used if symbol in self._bound]
+
+    def answers(self, question: Sequence[Any]) -> list[list[Any]]:
+        """The computed attributes for one match: no row if a guard fails, one for each choice."""
+        known: dict[Symbol, Any] = dict(zip(self._asked, question, strict=True))
+        try:
+            if not all(value_of(guard, known, self._defined) for guard in self._shape_guards):
+                return []
+            share = tuple(value_of(symbol, known, self._defined) for symbol in self._ration.per)
+            if self._rationed[share] >= self._ration.count:
+                return []
+            if not all(value_of(guard, known, self._defined) for guard in self._guards):
+                return []
+            options = [value_of(choice._options, known, self._defined) for choice in self._choices]
+            rows = []
+            for picked in itertools.product(*options):
+                values = known | dict(zip(self._choices, picked, strict=True))
+                rows.append([value_of(x, values, self._defined) for x in self._results.values()])
+        except DoesNotApply:
+            return []
+        self._rationed[share] += 1
+        return rows
+
+    def commands(self, label: str, ruleset: str) -> Iterator[str]:
+        """Declares the equation in the rulesets `ask_RULESET`, `RULESET` and `forget`."""
+
+        def rule(facts: list[str], actions: list[str], ruleset: str, name: str) -> str:
+            body, head = " ".join(facts), " ".join(actions)
+            return f'(rule ({body}) ({head}) :ruleset {ruleset} :name "{name} {label}")'
+
+        asked = [self._bound[symbol] for symbol in self._asked]
+        words = set(" ".join(self._actions + asked).replace(")", " ").split())
+        facts = self._facts + [
+            f"(= {self._bound[symbol]} (type {name}))"
+            for term, name in self._terms.items()
+            if isinstance(term, Tensor) and term._head is None
+            for symbol in [cast(Symbol, term._type)]
+            if self._bound[symbol] in words or not self._facts
+        ]
+        if self._guards or self._results or self._ration.per:
+            answered = [*asked, *self._results]
+            question = f"(Ask{label} {' '.join(asked)})"
+            yield f"(relation Ask{label} ({' i64' * len(asked)}))"
+            yield f"(relation Answer{label} ({' i64' * (len(answered) + 1)}))"
+            yield rule(facts, [question], f"ask_{ruleset}", "ask")
+            yield rule([question], [f"(delete {question})"], "forget", "forget")
+            facts.append(f"(Answer{label} 0 {' '.join(answered)})")  # No row of a file is empty.
+        yield rule(facts, self._actions, ruleset, "apply")
+
+    def _match(self, term: Term) -> str:
+        """Adds the facts that find `term`, and returns the variable that they bind to it."""
+        if term not in self._terms:
+            operands = [self._match(operand) for operand in term._operands]
+            call = self._call(term, list(map(self._bind, term._attributes)), operands)
+            name = self._terms[term]
+            if term._head:
+                self.needs.add(term._head)
+                self._facts.append(call if isinstance(term, Note) else f"(= {name} {call})")
+            elif isinstance(term, Tensor):
+                self._bound[cast(Symbol, term._type)] = next(self._names)
+        return self._terms[term]
+
+    def _bind(self, attribute: Any) -> str:
+        """egglog binds a whole op. Its fields are taken apart, or compared, in Python."""
+        if not isinstance(attribute, Symbol):
+            return str(self._intern(attribute))
+        if isinstance(attribute, Unknown) and attribute not in self._defined:
+            return self._bound.setdefault(attribute, next(self._names))
+        found = Unknown("found", object)
+        pairs: list[tuple[Any, Symbol]] = [(attribute, found)]
+        op = attribute._function if isinstance(attribute, Call) else None
+        if isinstance(op, type) and issubclass(op, Op):
+            fields = (getattr(found, field.name) for field in dataclasses.fields(op))
+            pairs = list(zip(attribute._arguments, fields, strict=True))
+        for wanted, value in pairs:
+            if isinstance(wanted, Unknown) and not self._is_bound(wanted):
+                self._defined[wanted] = value
+            else:
+                self._shape_guards.append(Call(operator.eq, wanted, value))
+        return self._bound.setdefault(found, next(self._names))
+
+    def _is_bound(self, variable: Unknown) -> bool:
+        return variable in self._bound or variable in self._defined
+
+    def _build(self, term: Term) -> str:
+        """Adds the actions that make `term`, and returns the variable that holds it."""
+        if term not in self._terms:
+            if term._head is None:
+                raise TypeError(f"the left side does not bind {term._name}")
+            operands = [self._build(operand) for operand in term._operands]
+            if term._head == "Both":
+                self._actions.append(f"(union {' '.join(operands)})")
+                return self._terms.setdefault(term, operands[0])
+            call = self._call(term, list(map(self._attribute, term._attributes)), operands)
+            name = self._terms[term]
+            self._actions.append(call if isinstance(term, Note) else f"(let {name} {call})")
+            if isinstance(term, Tensor) and not isinstance(term, Note):
+                self._actions.append(f"(set (type {name}) {self._attribute(term._type)})")
+        return self._terms[term]
+
+    def _call(self, term: Term, attributes: list[str], operands: list[str]) -> str:
+        """Gives `term` its variable, which a note shares with its subject, and spells it."""
+        if isinstance(term, Note):
+            self.notes[str(term._head)] = len(attributes)
+        self._terms[term] = operands[0] if isinstance(term, Note) else next(self._names)
+        self._calls[term] = f"({term._head} {' '.join(attributes + operands)})"
+        return self._calls[term]
+
+    def _attribute(self, attribute: object) -> str:
+        if not isinstance(attribute, Symbol):
+            return str(self._intern(attribute))
+        if attribute in self._bound:
+            return self._bound[attribute]
+        name = next(self._names)
+        self._results[name] = attribute
+        return name

@@ -1,0 +1,78 @@
+"""What is known about tensors besides their values. Rules ask for it in their patterns."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph, Node
+
+CONSTANT = "IsConstant"  # It depends on no input.
+UNMASKED = "IsUnmasked"  # No mask flows into it.
+HEREDITARY = (CONSTANT, UNMASKED)  # An op has these if all its operands have.
+IN_ROWS = "InRows"  # It is worth storing in a layout, because a reduction nearby has such rows.
+COMPOSED = "Composed"  # It is a strided view that several ops, or a gather, came down to.
+SPAN = "Span"  # It holds the graph's matrix products from one number to another.
+
+LONGEST_CHAIN = 16
+
+
+def chain(terms: int) -> str:
+    """It ends a chain of that many terms joined by one function, whose links nothing else uses."""
+    return f"Chain{terms}"
+
+
+class Span(NamedTuple):
+    first: int
+    last: int
+
+
+class Fact(NamedTuple):
+    relation: str
+    attributes: tuple[object, ...]
+    node: Node
+
+
+def facts(graph: Graph) -> Iterator[Fact]:
+    masked = masked_in(graph)
+    for number, node in enumerate(graph.nodes):
+        if node not in masked:
+            yield Fact(UNMASKED, (), node)
+        if isinstance(node.op, ops.Constant | ops.Fill | ops.Iota):
+            yield Fact(CONSTANT, (), node)
+        if isinstance(node.op, ops.MatMul):
+            yield Fact(SPAN, (Span(number, number),), node)
+    yield from (Fact(chain(terms), (), node) for node, terms in _chains(graph).items())
+
+
+def masked_in(graph: Graph) -> set[Node]:
+    masked: set[Node] = set()
+    for node in graph.nodes:
+        if _holds_mask(node.op) or (masked.intersection(node.operands) and not _unmasks(node.op)):
+            masked.add(node)
+    return masked
+
+
+def _holds_mask(op: ops.Op) -> bool:
+    if isinstance(op, ops.Fill):
+        return ops.holds_mask(op.value.array)
+    return (isinstance(op, ops.Constant) and op.holds_mask) or (
+        isinstance(op, ops.Input) and op.is_masked
+    )
+
+
+def _unmasks(op: ops.Op) -> bool:
+    if isinstance(op, ops.Map):
+        return op.name in ("exp", "sigmoid", "tanh", "erf") or op.function.is_predicate
+    return isinstance(op, ops.Rowwise) and op.is_bounded
+
+
+def _chains(graph: Graph) -> dict[Node, int]:
+    uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.operands)])
+    ends: dict[Node, int] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Map) and len(node.operands) == 2:
+            link = node.operands[0]
+            extends = link.op == node.op and uses[link] == 1 and ends[link] < LONGEST_CHAIN
+            ends[node] = ends.pop(link) + 1 if extends else 2
+    return ends

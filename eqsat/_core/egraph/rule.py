@@ -1,0 +1,159 @@
+"""Rules and their equations.
+
+A rule is a function from its variables to an equation between two terms. It is called once, with
+stand-ins: tensors become pattern variables, and attributes become symbols. egglog matches the
+terms, and Python works out the symbols for each distinct match.
+"""
+
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from types import UnionType
+from typing import Any, TypeAlias, get_args, get_type_hints, overload
+
+from eqsat._core.egraph.symbols import Unknown
+from eqsat._core.egraph.terms import Note, Scalar, Tensor, Tensors, Term
+from eqsat._core.ir import ops
+
+
+@dataclass(frozen=True)
+class Ration:
+    """At most `count` distinct matches for each value of `per`."""
+
+    count: float
+    per: tuple[object, ...]
+
+
+UNLIMITED = Ration(math.inf, ())
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    """What `equal` returns."""
+
+    _left: Term
+    _right: Term
+    _guards: tuple[object, ...]
+    _given: tuple[Term, ...]
+    _ration: Ration
+
+
+def equal(
+    left: Term,
+    right: Term,
+    *,
+    when: bool | Sequence[bool] = True,
+    given: Term | Sequence[Term] = (),
+    at_most: Ration = UNLIMITED,
+) -> Equation:
+    """`left` equals `right` when the guards hold. It is used only where `given` matches too."""
+    if not (isinstance(left, Term) and isinstance(right, Term)):
+        raise TypeError("equal takes two tensors; make one of a number with like(x, number)")
+    guards = when if isinstance(when, list | tuple) else [when]
+    givens = (given,) if isinstance(given, Term) else tuple(given)
+    return Equation(left, right, tuple(g for g in guards if g is not True), givens, at_most)
+
+
+def infers(note: Note, given: Term, *, when: bool = True, at_most: Ration = UNLIMITED) -> Equation:
+    """Where `given` matches, the note holds."""
+    return equal(note.subject, note, when=when, given=given, at_most=at_most)
+
+
+class Mark(Enum):
+    """What a rule does to floating-point results."""
+
+    EXACT = "exact"  # The same bits.
+    REORDERING = "reordering"  # The same up to rounding, with NaN, infinities and masks as before.
+    FINITE = "finite"  # The same up to rounding while nothing overflows. It never reaches a mask.
+
+
+class Stage(Enum):
+    """When a rule runs. `saturation` gives the order."""
+
+    SIMPLIFY = "simplify"  # Shrinking rules, run until nothing changes.
+    ALGEBRA = "algebra"  # Likewise, but never after a split, which they would undo.
+    GROW = "grow"  # Rules that feed themselves, given a few iterations.
+    ROWS = "rows"
+    ONCE = "once"  # One iteration after all of those, so that no split is split again.
+    STORE = "store"
+    INLINE = "inline"
+
+
+Statement: TypeAlias = Callable[..., Equation | Iterable[Equation]]
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    group: str
+    mark: Mark
+    stage: Stage
+    statement: Statement
+
+    @functools.cached_property
+    def equations(self) -> list[Equation]:
+        found: list[Equation] = []
+        for variables in _stand_ins(self.statement):
+            stated = self.statement(**variables)
+            found += stated if isinstance(stated, list | tuple | Iterator) else [stated]  # type: ignore[list-item]
+        if not found or not all(isinstance(equation, Equation) for equation in found):
+            raise TypeError("a rule must return equal(left, right), or a list of them")
+        return found
+
+
+class Group:
+    """The rules on one subject. An instance is their decorator: `@rule`, or `@rule(mark)`."""
+
+    def __init__(self, name: str, stage: Stage) -> None:
+        self.name, self.stage = name, stage
+        self.rules: list[Rule] = []
+
+    @overload
+    def __call__(self, mark: Statement, /) -> Rule: ...
+
+    @overload
+    def __call__(
+        self, mark: Mark = ..., stage: Stage | None = ...
+    ) -> Callable[[Statement], Rule]: ...
+
+    def __call__(self, mark: Mark | Statement = Mark.EXACT, stage: Stage | None = None) -> object:
+        if not isinstance(mark, Mark):
+            return self()(mark)
+
+        def register(statement: Statement) -> Rule:
+            rule = Rule(statement.__name__, self.name, mark, stage or self.stage, statement)
+            self.rules.append(rule)
+            return rule
+
+        return register
+
+
+def _stand_ins(statement: Statement) -> Iterator[dict[str, object]]:
+    """Arguments for a rule, once for each member of a family of ops, and each of its arities."""
+    hints = get_type_hints(statement)
+    names = list(inspect.signature(statement).parameters)
+    if untyped := [name for name in names if name not in hints]:
+        raise TypeError(f"the variable {untyped[0]} needs a type, as in {untyped[0]}: Tensor")
+    families = [get_args(h) if isinstance(h, UnionType) else (h,) for h in map(hints.get, names)]
+    for kinds in itertools.product(*families):
+        arities = (0,) if Tensors not in kinds else next(k.ARITIES for k in kinds if _is_op(k))
+        for arity in arities:
+            yield {n: _stand_in(n, kind, arity) for n, kind in zip(names, kinds, strict=True)}
+
+
+def _is_op(kind: Any) -> bool:
+    return inspect.isclass(kind) and issubclass(kind, ops.Op)
+
+
+def tensors(count: int, stem: str = "x") -> Tensors:
+    return tuple(Tensor(None, _name=f"{stem}{i}") for i in range(count))
+
+
+def _stand_in(name: str, kind: Any, arity: int) -> object:
+    if kind == Tensors:
+        return tensors(arity, name.removesuffix("s"))
+    return kind(None, _name=name) if kind in (Tensor, Scalar) else Unknown(name, kind)

@@ -1,0 +1,88 @@
+"""An e-graph as plain values, which is all that extraction and the audit see of it."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from eqsat._core.ir.dtypes import TensorType
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ops import Input, Opaque, Rowwise
+
+
+class ENode(NamedTuple):
+    """`attributes` of a tensor op hold just that op. `children` are class numbers."""
+
+    head: str
+    attributes: tuple[Any, ...]
+    children: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Classes are numbered by their earliest derivation, tensors first.
+
+    So each has an e-node whose children all have lower numbers, and no number depends on egglog's.
+    """
+
+    classes: list[list[ENode]]
+    types: dict[int, TensorType]
+    class_of: dict[Node, int]
+    notes: list[ENode]  # A note's head is its relation, and its one child its subject.
+
+    def earliest(self, number: int) -> ENode:
+        derivations = (enode for enode in self.classes[number] if enode.head != "Store")
+        return min(derivations, key=lambda enode: max(enode.children, default=-1))
+
+    def constants(self) -> dict[int, tuple[Node, int]]:
+        """For each class that no input decides, a term, and the elements of data that it holds."""
+        found: dict[int, tuple[Node, int]] = {}
+        for number, result in self.types.items():
+            for head, (op, *_), children in self.classes[number]:
+                is_known = head != "Store" and not isinstance(op, Input | Opaque | Rowwise)
+                if is_known and all(child in found for child in children):
+                    node = Node(op, tuple(found[child][0] for child in children), result)
+                    held = min(sum(found[child][1] for child in children), result.size)
+                    found[number] = node, result.size if head == "Constant" else held
+                    break
+        return found
+
+
+class Row(NamedTuple):
+    """An e-node as egglog holds it."""
+
+    head: str
+    ids: tuple[int, ...]
+    children: Sequence[Hashable]
+    owner: Hashable
+    is_scalar: bool
+
+
+def number_classes(rows: Sequence[Row]) -> dict[Hashable, int]:
+    """Numbers each class as its first e-node becomes ready. A store never counts as the first."""
+    number: dict[Hashable, int] = {}
+    users = defaultdict(list)
+    missing = [len(row.children) for row in rows]
+    ready: list[tuple[bool, list[int], str, tuple[int, ...], int]] = []
+
+    def offer(i: int) -> None:
+        head, ids, children, _, is_scalar = rows[i]
+        if head != "Store":
+            numbers = [number[child] for child in children]
+            heapq.heappush(ready, (is_scalar, [*sorted(numbers)[::-1], -1, *numbers], head, ids, i))
+
+    for i, row in enumerate(rows):
+        for child in row.children:
+            users[child].append(i)
+        if not row.children:
+            offer(i)
+    while ready:
+        owner = rows[heapq.heappop(ready)[-1]].owner
+        if owner not in number:
+            number[owner] = len(number)
+            for i in users[owner]:
+                missing[i] -= 1
+                if not missing[i]:
+                    offer(i)
+    return number

@@ -1,0 +1,296 @@
+"""The terms that rules are written in: tensors, the scalars inside kernels, and notes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, cast
+
+from eqsat._core.egraph.symbols import Call, Symbol, Unknown, lifted
+from eqsat._core.index.access import Access, Table
+from eqsat._core.index.expressions import Index
+from eqsat._core.ir import builder, ops
+from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
+from eqsat._core.ir.functions import FUNCTIONS
+from eqsat._core.ir.reductions import REDUCTIONS, Reduction
+from eqsat._core.plan.kernel import UNSHARED, Sharing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    """A constructor applied to attributes and terms or, with no head, a variable."""
+
+    _head: str | None
+    _attributes: tuple[Any, ...] = ()
+    _operands: tuple[Term, ...] = ()
+    _name: str = ""
+
+    def __bool__(self) -> bool:
+        raise TypeError("a rule cannot branch on a tensor; use when= for a guard")
+
+
+class Scalar(Term):
+    """A value inside a kernel."""
+
+
+class Tensor(Term):
+    """A tensor in a rule. The arithmetic operators are elementwise, and never broadcast."""
+
+    @functools.cached_property
+    def _type(self) -> TensorType:
+        if self._head is None:
+            return cast(TensorType, Unknown(f"{self._name}.type", TensorType))
+        if self._head == "Both":
+            return cast(Tensor, self._operands[0])._type
+        if self._head == "Store":
+            return cast(TensorType, self._attributes[1])
+        types = (cast(Tensor, operand)._type for operand in self._operands)
+        return cast(TensorType, Call(inferred, self._attributes[0], *types))
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @property
+    def size(self) -> int:
+        return self._type.size
+
+    @property
+    def dtype(self) -> DType:
+        return self._type.dtype
+
+    def reshape(self, shape: Shape) -> Tensor:
+        return op_term(ops.Reshape, [shape], self)
+
+    def transpose(self, perm: ops.Perm) -> Tensor:
+        return op_term(ops.Transpose, [_from_the_front(perm, self, _perm)], self)
+
+    def broadcast(self, shape: Shape) -> Tensor:
+        """Repeats axes of size 1. The rank stays."""
+        return op_term(ops.Broadcast, [shape], self)
+
+    def slice(self, ranges: ops.Ranges) -> Tensor:
+        """Takes the positions of one `range` on each axis."""
+        return op_term(ops.Slice, [ranges], self)
+
+    def reduce(self, kind: Reduction | str, axes: ops.Axes) -> Tensor:
+        """The reduced axes stay, at size 1."""
+        named = {reduction.name: reduction for reduction in REDUCTIONS}
+        if isinstance(kind, str) and kind not in named:
+            raise TypeError(f"no reduction is named {kind!r}; choose from {', '.join(named)}")
+        reduction = named[kind] if isinstance(kind, str) else kind
+        return op_term(ops.Reduce, [reduction, _from_the_front(axes, self, builder.axes_of)], self)
+
+    def cast(self, dtype: DType) -> Tensor:
+        return op_term(ops.Cast, [dtype, False], self)
+
+    def __neg__(self) -> Tensor:
+        return apply("neg", self)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return apply("add", self, like(self, other))
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return apply("sub", self, like(self, other))
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return apply("mul", self, like(self, other))
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return apply("div", self, like(self, other))
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return like(self, other) + self
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return like(self, other) - self
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return like(self, other) * self
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return like(self, other) / self
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return matmul(self, other, False, False)
+
+
+class Note(Tensor):
+    """Its operand, of which something is known. The head names a relation, not a constructor."""
+
+    @functools.cached_property
+    def _type(self) -> TensorType:
+        return self.subject._type
+
+    @property
+    def subject(self) -> Tensor:
+        return cast(Tensor, self._operands[0])
+
+
+Operand: TypeAlias = Tensor | Number | float
+Tensors: TypeAlias = tuple[Tensor, ...]  # As many as the rule's op takes.
+_Term = TypeVar("_Term", Tensor, Scalar)
+
+
+def inferred(op: ops.Op, *operands: TensorType) -> TensorType | None:
+    """No rule makes an op that reads no element, so kernels never meet one."""
+    result = op.infer(*operands)
+    return None if ops.reads_nothing(op, operands, result) else result
+
+
+def head_of(op: type[ops.Op], arity: int) -> str:
+    return op.__name__ + (str(arity) if len(op.ARITIES) > 1 else "")
+
+
+def op_term(op: type[ops.Op], fields: Iterable[object], *operands: Tensor) -> Tensor:
+    given = list(map(lifted, fields))
+    if not all(isinstance(operand, Tensor) for operand in operands):
+        raise TypeError(f"{op.__name__.lower()} takes tensors")
+    if any(isinstance(field, Term) for field in given):
+        raise TypeError(f"{op.__name__.lower()} takes an attribute here, and not a tensor")
+    is_known = not any(isinstance(field, Symbol) for field in given)
+    return Tensor(
+        head_of(op, len(operands)), (op(*given) if is_known else Call(op, *given),), operands
+    )
+
+
+def apply(op: ops.Op | str, *operands: _Term) -> _Term:
+    """Applies the elementwise function of that name, or an op that is a variable of the rule."""
+    if isinstance(op, str):
+        if op not in FUNCTIONS:
+            raise TypeError(f"no function is named {op!r}; choose from {', '.join(FUNCTIONS)}")
+        if len(operands) != FUNCTIONS[op].arity:
+            raise TypeError(f"{op} takes {FUNCTIONS[op].arity} operands, got {len(operands)}")
+        op = ops.Map(op)
+    if not all(isinstance(operand, Term) for operand in operands):
+        raise TypeError("apply takes tensors; make one of a number with like(x, number)")
+    if isinstance(operands[0], Scalar):
+        head = f"Apply{len(operands)}"
+    else:
+        kind = (
+            op._kind if isinstance(op, Unknown) else type(op) if isinstance(op, ops.Op) else ops.Map
+        )
+        head = head_of(kind, len(operands))
+    return (Scalar if isinstance(operands[0], Scalar) else Tensor)(head, (op,), operands)  # type: ignore[return-value]
+
+
+def either_order(op: ops.Op | str) -> list[Callable[[Tensor, Tensor], Tensor]]:
+    """A binary function, and the same with its operands swapped."""
+    return [lambda x, y: apply(op, x, y), lambda x, y: apply(op, y, x)]
+
+
+def concat(x: Tensor, y: Tensor, axis: int) -> Tensor:
+    return op_term(ops.Concat, [_from_the_front(axis, x, builder.axis_of)], x, y)
+
+
+def like(x: Tensor, value: Operand) -> Tensor:
+    """`value` everywhere, in the shape and type of `x`."""
+    if isinstance(value, Tensor):
+        return value
+    is_variable = isinstance(value, Unknown) and value._kind is Number
+    return fill(cast(Number, value if is_variable else Call(number, value, x.dtype)), x.shape)
+
+
+def number(value: Number | float, dtype: DType) -> Number | None:
+    """A float type rounds a value. Any other must hold it."""
+    if isinstance(value, Number) and value.dtype is dtype:
+        return value
+    plain = value.value if isinstance(value, Number) else value
+    if dtype.is_float or (math.isfinite(plain) and dtype.extremes[0] <= plain <= dtype.extremes[1]):
+        made = Number.of(float(plain) if dtype.is_float else plain, dtype)
+        return made if dtype.is_float or made.value == plain else None
+    return None
+
+
+def fill(value: Number, shape: Shape) -> Tensor:
+    return op_term(ops.Fill, [value, shape])
+
+
+def iota(shape: Shape) -> Tensor:
+    return op_term(ops.Iota, [shape])
+
+
+def constant(data: ops.Constant) -> Tensor:
+    return Tensor("Constant", (data,))
+
+
+def roll(x: Tensor, axis: int, shift: int) -> Tensor:
+    return op_term(ops.Roll, [axis, shift], x)
+
+
+def strided(x: Tensor, view: ops.Strided) -> Tensor:
+    return Tensor("Strided", (view,), (x,))
+
+
+def matmul(a: Tensor, b: Tensor, turn_a: bool, turn_b: bool) -> Tensor:
+    return op_term(ops.MatMul, [turn_a, turn_b], a, b)
+
+
+def carried_as(x: Tensor, dtype: DType) -> Tensor:
+    return op_term(ops.Cast, [dtype, True], x)
+
+
+def widened(x: Tensor) -> Tensor:
+    return carried_as(x, x.dtype.compute)
+
+
+def noted(x: Tensor, relation: str, *attributes: object) -> Note:
+    return Note(relation, attributes, (x,))
+
+
+def store(value: Scalar, layout: Access, like: Tensor, sharing: Sharing = UNSHARED) -> Tensor:
+    """A tensor of the type of `like`, which keeps it apart from its reshapes."""
+    return Tensor("Store", (layout, like._type, sharing), (value,))
+
+
+def load(x: Tensor, access: Access) -> Scalar:
+    return Scalar("Load", (access,), (x,))
+
+
+def lookup(x: Tensor, table: Table, position: Scalar) -> Scalar:
+    return Scalar("Lookup", (table,), (x, position))
+
+
+def immediate(value: Number) -> Scalar:
+    return Scalar("Immediate", (value,))
+
+
+def position(index: Index) -> Scalar:
+    return Scalar("Position", (index,))
+
+
+def select(side: Index, first: Scalar, second: Scalar) -> Scalar:
+    return Scalar("Select", (side,), (first, second))
+
+
+def row_reduce(kind: Reduction, columns: int, value: Scalar) -> Scalar:
+    return Scalar("RowReduce", (kind, columns), (value,))
+
+
+def group_reduce(kind: Reduction, group: int, columns: int, value: Scalar) -> Scalar:
+    return Scalar("GroupReduce", (kind, group, columns), (value,))
+
+
+def both(x: Tensor, y: Tensor) -> Tensor:
+    """On a right side: a new tensor, in two forms that are equal."""
+    return Tensor("Both", (), (x, y))
+
+
+def _from_the_front(axes: Any, x: Tensor, normalise: Any) -> Any:
+    """Axes that a rule spells out may count from the end. None that are out of range match."""
+    if isinstance(lifted(axes), Symbol):
+        return axes
+
+    @functools.wraps(normalise)
+    def within(shape: Shape, axes: Any) -> Any:
+        named = [axes] if isinstance(axes, int) else axes
+        fits = all(-len(shape) <= axis < len(shape) for axis in named)
+        return normalise(len(shape), axes) if fits else None
+
+    return Call(within, x.shape, axes)
+
+
+def _perm(rank: int, axes: ops.Perm) -> ops.Perm | None:
+    return tuple(axis % rank for axis in axes) if len(axes) == rank else None

@@ -1,0 +1,1 @@
+"""How a kernel runs on a GPU: its schedule, and its vector accesses."""

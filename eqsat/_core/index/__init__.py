@@ -1,0 +1,1 @@
+"""Integer index expressions, and the accesses that are made of them."""

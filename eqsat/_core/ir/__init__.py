@@ -1,0 +1,1 @@
+"""Tensor graphs: their types, their ops and what they mean."""

@@ -1,0 +1,526 @@
+"""The primitive ops. Each holds its attributes, its type rule and its NumPy meaning.
+
+Nothing is implicit here: operands of an elementwise op have one shape, a broadcast keeps the rank,
+a reduction keeps its axes at size 1, and axes are sorted and non-negative. `builder` adds the rest.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from eqsat._core.index.expressions import ZERO, Index, total, unravel, variable
+from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
+from eqsat._core.ir.functions import FUNCTIONS, NUMBERS, Function
+from eqsat._core.ir.reductions import Reduction
+from eqsat._core.support.errors import NotConstantError, NotModelledError, ShapeError
+from eqsat._core.support.storage import in_chunks
+
+Axes: TypeAlias = tuple[int, ...]
+Perm: TypeAlias = tuple[int, ...]
+Ranges: TypeAlias = tuple[range, ...]
+Runs: TypeAlias = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Op(ABC):
+    ARITIES: ClassVar[tuple[int, ...]] = (1,)  # As an e-node.
+
+    @abstractmethod
+    def infer(self, *operands: TensorType) -> TensorType:
+        """The type of the result, or a `ShapeError`."""
+
+    @abstractmethod
+    def evaluate(self, *operands: Array) -> Array:
+        """The result. Floats may come in a wider type than they are declared in."""
+
+    def __str__(self) -> str:
+        attributes = ", ".join(str(getattr(self, field.name)) for field in fields(self))
+        return type(self).__name__.lower() + (f"<{attributes}>" if attributes else "")
+
+
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise ShapeError(message)
+
+
+def _listed(types: Sequence[TensorType]) -> str:
+    return " and ".join(map(str, types))
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    ARITIES = (0,)
+    name: str
+    type: TensorType
+    is_masked: bool = False  # It stands for a value of a larger graph, into which a mask flows.
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+    def evaluate(self, *operands: Array) -> Array:
+        raise NotConstantError(self.name)
+
+    def __str__(self) -> str:
+        return f"input<{self.name!r}>"
+
+
+def holds_mask(values: Array) -> bool:
+    """Masks are -10000, -65504, -1e9, the lowest float32, or -inf."""
+    dtype = DType.of(values)
+    return dtype.is_float and bool(np.any(convert(values, dtype.compute) <= -9900))
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    ARITIES = (0,)
+    value: Array
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(DType.of(self.value), self.value.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.value
+
+    @cached_property
+    def sole_value(self) -> Number | None:
+        """Weights differ within their first few values, so the rest of them is never read."""
+        bits = self.value.view(f"u{self.value.itemsize}")
+        parts = itertools.chain([bits.flat[:16]], in_chunks(bits))
+        if not bits.size or any((part != bits.flat[0]).any() for part in parts):
+            return None
+        return Number(DType.of(self.value), bits.flat[0].tobytes())
+
+    @cached_property
+    def holds_mask(self) -> bool:
+        return any(map(holds_mask, in_chunks(self.value)))
+
+    def __str__(self) -> str:
+        return f"constant<{self.value.tolist() if self.value.size <= 8 else '...'}>"
+
+
+@dataclass(frozen=True)
+class Fill(Op):
+    """One value everywhere. Kernels take it as an immediate."""
+
+    ARITIES = (0,)
+    value: Number
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.value.dtype, self.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.broadcast_to(self.value.array, self.shape)
+
+    def __str__(self) -> str:
+        return f"fill<{self.value}>"
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """Each element's own flat position."""
+
+    ARITIES = (0,)
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(DType.I64, self.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.arange(math.prod(self.shape), dtype=np.int64).reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    """A row of `FUNCTIONS`, applied element by element."""
+
+    ARITIES = (1, 2, 3)
+    name: str
+
+    @property
+    def function(self) -> Function:
+        return FUNCTIONS[self.name]
+
+    def result_dtype(self, last_operand: DType) -> DType:
+        return DType.BOOL if self.function.is_predicate else last_operand
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        arity = self.function.arity
+        _require(len(operands) == arity, f"{self} takes {arity} operands, got {len(operands)}")
+        last = operands[-1]
+        expected = [last] * arity
+        if self.name == "where":
+            expected[0] = TensorType(DType.BOOL, last.shape)
+        if list(operands) != expected:
+            raise ShapeError(f"{self} needs {_listed(expected)}, got {_listed(operands)}")
+        _require(last.dtype in self.function.accepts, f"{self} is not defined on {last.dtype}")
+        return TensorType(self.result_dtype(last.dtype), last.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(self.function.reference(*operands))
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """A conversion. An implicit one is ours, not the user's, so fusion may skip its rounding."""
+
+    dtype: DType
+    implicit: bool = False
+
+    def result_dtype(self, last_operand: DType) -> DType:
+        return self.dtype
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.dtype, operands[0].shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        return x if self.implicit else convert(x, self.dtype)
+
+    def __str__(self) -> str:
+        return f"{'as' if self.implicit else 'cast'}<{self.dtype}>"
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        fits = min(self.shape, default=0) >= 0 and math.prod(self.shape) == x.size
+        _require(fits, f"cannot reshape {x} to {list(self.shape)}")
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    perm: Perm
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        is_permutation = sorted(self.perm) == list(range(len(x.shape)))
+        _require(is_permutation, f"{list(self.perm)} is not a permutation of the axes of {x}")
+        return TensorType(x.dtype, tuple(x.shape[axis] for axis in self.perm))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].transpose(self.perm)
+
+    def source(self, at: Sequence[Index], shape: Shape) -> list[Index]:
+        return [at[axis] for axis in self.inverse.perm]
+
+    @property
+    def inverse(self) -> Transpose:
+        return Transpose(tuple(self.perm.index(axis) for axis in range(len(self.perm))))
+
+
+@dataclass(frozen=True)
+class Roll(Op):
+    """Rotates an axis so that it starts at element `shift`."""
+
+    axis: int
+    shift: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return operands[0]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.roll(operands[0], -self.shift, self.axis)
+
+    def source(self, at: Sequence[Index], shape: Shape) -> list[Index]:
+        rolled = (at[self.axis] + self.shift) % shape[self.axis]
+        return [*at[: self.axis], rolled, *at[self.axis + 1 :]]
+
+    @property
+    def inverse(self) -> Roll:
+        return Roll(self.axis, -self.shift)
+
+
+@dataclass(frozen=True)
+class Broadcast(Op):
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        fits = len(x.shape) == len(self.shape) and all(
+            old in (1, new) and new >= 0 for old, new in zip(x.shape, self.shape, strict=True)
+        )
+        _require(fits, f"cannot broadcast {x} to {list(self.shape)}")
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.broadcast_to(operands[0], self.shape)
+
+    def source(self, at: Sequence[Index], shape: Shape) -> list[Index]:
+        return [ZERO if size == 1 else i for i, size in zip(at, shape, strict=True)]
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    """Takes the positions of one range on each axis."""
+
+    ranges: Ranges
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        fits = len(self.ranges) == len(x.shape) and all(
+            not taken or (0 <= taken[0] < size and 0 <= taken[-1] < size)
+            for taken, size in zip(self.ranges, x.shape, strict=True)
+        )
+        _require(fits, f"{self} reaches outside {x}")
+        return TensorType(x.dtype, tuple(map(len, self.ranges)))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0][tuple(map(as_slice, self.ranges))])
+
+    def source(self, at: Sequence[Index], shape: Shape) -> list[Index]:
+        return [i * taken.step + taken.start for i, taken in zip(at, self.ranges, strict=True)]
+
+    def __str__(self) -> str:
+        return f"slice<{', '.join(f'{r.start}:{r.stop}:{r.step}' for r in self.ranges)}>"
+
+
+def as_slice(positions: range) -> slice:
+    """The slice that takes `positions`, where a stop below 0 must not count from the end."""
+    if not positions:
+        return slice(0, 0)
+    return slice(positions.start, positions.stop if positions.stop >= 0 else None, positions.step)
+
+
+@dataclass(frozen=True)
+class Strided(Op):
+    """Reads the flat operand from `start`, in nested runs of a count and a stride each.
+
+    Most chains of views are one of these. Its runs may repeat elements, and may overlap.
+    """
+
+    start: int
+    runs: Runs  # The outermost first.
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        size = math.prod(self.shape)
+        fits = size == math.prod(count for count, _ in self.runs) > 0
+        reach = self.flat_source(variable("c", size)) if fits else ZERO
+        _require(fits and 0 <= reach.low <= reach.high < x.size, f"{self} reaches outside {x}")
+        return TensorType(x.dtype, self.shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0].reshape(-1)[self.positions()])
+
+    def positions(self) -> Array:
+        places = np.asarray(self.start)
+        for count, stride in self.runs:
+            places = np.add.outer(places, np.arange(count) * stride)
+        return places.reshape(self.shape)
+
+    def flat_source(self, at: Index) -> Index:
+        digits = unravel(at, tuple(count for count, _ in self.runs))
+        return (
+            total(i * stride for i, (_, stride) in zip(digits, self.runs, strict=True)) + self.start
+        )
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    """Joins any number of operands in a graph, and two in the e-graph."""
+
+    ARITIES = (2,)
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        _require(0 <= self.axis < len(operands[0].shape), f"{operands[0]} has no axis {self.axis}")
+        others = {(x.dtype, resized(x.shape, self.axis, 0), len(x.shape)) for x in operands}
+        if len(others) != 1:
+            raise ShapeError(
+                f"concat on axis {self.axis} needs the other axes and the types to agree, "
+                f"got {_listed(list(dict.fromkeys(operands)))}"
+            )
+        size = sum(x.shape[self.axis] for x in operands)
+        return TensorType(operands[0].dtype, resized(operands[0].shape, self.axis, size))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.axis)
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """Picks along an axis at the positions in a second tensor. Negative ones count from the end."""
+
+    ARITIES = (2,)
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, positions = operands
+        signed = positions.dtype in (DType.I32, DType.I64)
+        _require(signed, f"gather needs i32 or i64 indices, got {positions}")
+        _require(x.shape[self.axis] > 0 or not positions.size, f"cannot gather from the empty {x}")
+        shape = (*x.shape[: self.axis], *positions.shape, *x.shape[self.axis + 1 :])
+        return TensorType(x.dtype, shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, positions = operands
+        check_positions(positions, x.shape[self.axis])
+        return np.asarray(np.take(x, positions, self.axis))
+
+
+def check_positions(positions: Array, size: int) -> None:
+    outside = positions[(positions < -size) | (positions >= size)]
+    if outside.size:
+        raise ShapeError(f"the gather index {outside[0]} is outside an axis of size {size}")
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    kind: Reduction
+    axes: Axes
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        in_order = list(self.axes) == [axis for axis in range(len(x.shape)) if axis in self.axes]
+        _require(in_order, f"{list(self.axes)} are not axes of {x}, in order")
+        _require(x.dtype in self.kind.accepts, f"{self.kind} is not defined on {x.dtype}")
+        undefined = self.kind.finds_position and not self.length(x.shape)
+        _require(not undefined, f"{self.kind} needs at least one value, got {x}")
+        return TensorType(self.kind.result_dtype(x.dtype), self.result_shape(x.shape))
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        last = np.moveaxis(x, self.axes, range(x.ndim - len(self.axes), x.ndim))
+        shape = self.result_shape(x.shape)
+        rows = last.reshape(math.prod(shape), self.length(x.shape))
+        return self.kind.along_rows(rows).reshape(shape)
+
+    def length(self, shape: Shape) -> int:
+        """How many values go into each result."""
+        return math.prod(shape[axis] for axis in self.axes)
+
+    def result_shape(self, shape: Shape) -> Shape:
+        return tuple(1 if axis in self.axes else size for axis, size in enumerate(shape))
+
+    def __str__(self) -> str:
+        return f"{self.kind}<{', '.join(map(str, self.axes))}>"
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """A product of matrices of equal rank, whose leading axes broadcast.
+
+    An operand that is *turned* is read with its last two axes swapped.
+    """
+
+    ARITIES = (2,)
+    turn_a: bool = False
+    turn_b: bool = False
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        a, b = operands
+        fits = len(a.shape) == len(b.shape) >= 2 and a.dtype == b.dtype in NUMBERS
+        _require(fits, f"cannot multiply {a} by {b}")
+        m, k = a.shape[-2:][:: -1 if self.turn_a else 1]
+        depth, n = b.shape[-2:][:: -1 if self.turn_b else 1]
+        _require(k == depth, f"cannot multiply {a} by {b}")
+        return TensorType(a.dtype, (*broadcast_shape(a.shape[:-2], b.shape[:-2]), m, n))
+
+    def evaluate(self, *operands: Array) -> Array:
+        a, b = self.turned(*operands)
+        return np.asarray(a @ b)
+
+    def turned(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return a.swapaxes(-1, -2) if self.turn_a else a, b.swapaxes(-1, -2) if self.turn_b else b
+
+    def __str__(self) -> str:
+        turned = [name for name, turn in (("a.T", self.turn_a), ("b.T", self.turn_b)) if turn]
+        return f"matmul<{', '.join(turned)}>" if turned else "matmul"
+
+
+@dataclass(frozen=True, eq=False)
+class Rowwise(Op):
+    """An op that stays whole, such as a softmax, but is known to treat each row by itself.
+
+    A row is the last axis, and becomes `width` long. With no width, the op is elementwise.
+    """
+
+    name: str
+    width: int | None
+    is_bounded: bool = False  # Its result is moderate, whatever its operand.
+    origin: Any = None
+    reference: Callable[[Array], Array] | None = None
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        _require(self.width is None or bool(x.shape), f"{self} needs an axis, got {x}")
+        return x if self.width is None else TensorType(x.dtype, (*x.shape[:-1], self.width))
+
+    def evaluate(self, *operands: Array) -> Array:
+        if self.reference is None:
+            raise NotModelledError(f"the value depends on {self}, but must be a constant")
+        return self.reference(*operands)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Op):
+    """What we do not model. No two are equal, and no rule looks inside."""
+
+    ARITIES = (0, 1, 2)
+    name: str
+    type: TensorType
+    origin: Any = None
+    output: int | None = None  # It picks that result of its one operand, which has several.
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+    def evaluate(self, *operands: Array) -> Array:
+        raise NotModelledError(f"the value depends on {self}, but must be a constant")
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def reads_nothing(op: Op, operands: Sequence[TensorType], result: TensorType) -> bool:
+    """Whether an op has operands, and yet its result depends on no element of them."""
+    return bool(operands) and not (
+        result.size and (operands[0].size or not isinstance(op, Reduce | MatMul))
+    )
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    """NumPy's broadcasting, without its limits on rank and size."""
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        wide = set(sizes) - {1}
+        if len(wide) > 1:
+            raise ShapeError(f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
+        result.append(max(wide, default=1))
+    return tuple(result)
+
+
+Elementwise: TypeAlias = Map | Cast
+Permutation: TypeAlias = Transpose | Roll
+View: TypeAlias = Transpose | Roll | Broadcast | Slice | Strided
+Movement: TypeAlias = View | Reshape | Concat | Gather
+
+OPS: tuple[type[Op], ...] = tuple(Op.__subclasses__())

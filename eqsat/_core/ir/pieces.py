@@ -1,0 +1,139 @@
+"""Cuts a large graph into pieces, so that time grows linearly and a repeated layer is solved once.
+
+A cut goes after a value that a library call reads, which is in memory in any plan. Views and
+constants cost nothing to repeat, so each piece has its own, and only computed values cross a cut.
+"""
+
+import hashlib
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from eqsat._core.egraph.notes import masked_in
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.storage import in_chunks
+
+MAX_WHOLE = 80  # A graph of at most so many computed values stays whole.
+NEAR = 64  # Products of one value that lie within so many values stay together, as siblings.
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    graph: Graph
+    whole: dict[Node, Node]  # What each of its nodes is in the large graph.
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for pieces that no rule and no cost can tell apart."""
+        nodes = self.graph.nodes
+        place = {node: i for i, node in enumerate(nodes)}
+        first_use = {node.op: i for i, node in reversed(list(enumerate(nodes)))}
+        rows = (
+            (_traits(n.op), first_use[n.op], n.type, *map(place.get, n.operands)) for n in nodes
+        )
+        return tuple(rows), tuple(map(place.get, self.graph.outputs))
+
+    def counterparts(self, twin: "Piece") -> dict[ops.Op, ops.Op]:
+        """Our op for each of a piece with the same key."""
+        return {a.op: b.op for a, b in zip(twin.graph.nodes, self.graph.nodes, strict=True)}
+
+
+def _traits(op: ops.Op) -> Hashable:
+    match op:
+        case ops.Constant() if DType.of(op.value).is_float:
+            return op.sole_value, op.holds_mask
+        case ops.Constant():  # Rules read positions.
+            return tuple(hashlib.sha256(part.tobytes()).digest() for part in in_chunks(op.value))
+        case ops.Rowwise():
+            return op.name, op.width
+        case ops.Opaque():
+            return op.name, op.output
+    return op
+
+
+def with_ops(node: Node, own: dict[ops.Op, ops.Op]) -> Node:
+    """A term of one piece, as its twin has it."""
+    new: dict[Node, Node] = {}
+    for old in postorder([node], lambda node: node.operands):
+        new[old] = Node(
+            own.get(old.op, old.op), tuple(map(new.__getitem__, old.operands)), old.type
+        )
+    return new[node]
+
+
+def pieces_of(graph: Graph) -> list[Piece]:
+    source = _sources(graph)
+    computed = [n for n in graph.nodes if source.get(n) is n and not isinstance(n.op, ops.Input)]
+    groups = list(_groups(computed, source)) if len(computed) > MAX_WHOLE else []
+    if len(groups) < 2:
+        return [Piece(graph, {node: node for node in graph.nodes})]
+
+    home = {node: i for i, group in enumerate(groups) for node in group}
+    results: list[dict[Node, None]] = [{} for _ in groups]
+    for node in graph.outputs:
+        results[home.get(source.get(node, node), -1)][node] = None
+    for node in computed:
+        for read in (source[x] for x in node.operands if x in source):
+            if home.get(read, home[node]) != home[node]:
+                results[home[read]][read] = None
+    masked = masked_in(graph)
+    return [
+        _piece(set(group), list(outputs), source, masked)
+        for group, outputs in zip(groups, results, strict=True)
+    ]
+
+
+def _sources(graph: Graph) -> dict[Node, Node]:
+    """For each node that is no constant: the value that it views or pads, or else itself."""
+    source: dict[Node, Node] = {}
+    for node in graph.nodes:
+        varying = [operand for operand in node.operands if operand in source]
+        if len(varying) == 1 and isinstance(node.op, ops.View | ops.Reshape | ops.Concat):
+            source[node] = source[varying[0]]
+        elif varying or isinstance(node.op, ops.Input | ops.Opaque):
+            source[node] = node
+    return source
+
+
+def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Node]]:
+    place = {node: i for i, node in enumerate(computed)}
+    stored: set[Node] = set()
+    multiplied_until: dict[Node, int] = {}
+    for node in computed:
+        read = [source[x] for x in node.operands if source.get(x) in place]
+        if isinstance(node.op, ops.MatMul):
+            multiplied_until |= {x: place[node] for x in read if place[node] < place[x] + NEAR}
+        if isinstance(node.op, ops.MatMul | ops.Opaque):
+            stored.update(read)
+    start = busy_until = 0
+    for i, node in enumerate(computed):
+        is_scaled = any(isinstance(x.op, ops.Fill) for x in node.operands)  # That may be folded.
+        is_plain = isinstance(node.op, ops.Elementwise | ops.Rowwise) and not is_scaled
+        if node in stored and is_plain and busy_until <= i:
+            yield computed[start : i + 1]
+            start = i + 1
+        busy_until = max(busy_until, multiplied_until.get(node, 0))
+    yield computed[start:]
+
+
+def _piece(
+    own: set[Node], outputs: list[Node], source: dict[Node, Node], masked: set[Node]
+) -> Piece:
+    def is_given(node: Node) -> bool:
+        return source.get(node) is node and node not in own
+
+    copies: dict[Node, Node] = {}
+    inputs: list[Node] = []
+    for node in postorder(outputs, lambda node: () if is_given(node) else node.operands):
+        if is_given(node):
+            inputs.append(
+                Node(ops.Input(str(len(inputs)), node.type, node in masked), (), node.type)
+            )
+            copies[node] = inputs[-1]
+        else:
+            copies[node] = Node(node.op, tuple(copies[x] for x in node.operands), node.type)
+    graph = Graph(tuple(inputs), tuple(copies[node] for node in outputs), ("",) * len(outputs))
+    return Piece(graph, {copy: node for node, copy in copies.items()})

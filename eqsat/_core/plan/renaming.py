@@ -1,0 +1,45 @@
+"""A step on other buffers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from eqsat._core.gpu.schedule import Tiles
+from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Scalar, with_operands
+from eqsat._core.plan.plan import Bundle, Segment, Step
+from eqsat._core.plan.products import Product
+
+Renaming: TypeAlias = Callable[[Buffer], Buffer]
+
+
+def renamed(step: Step, new: Renaming) -> Step:
+    """Of a kernel, a launch of several, or a library call."""
+    if isinstance(step.work, Product):
+        tensors = (x._replace(buffer=new(x.buffer)) for x in step.work.tensors)
+        return replace(step, work=Product(*tensors))
+    segments = tuple(_segment(segment, new) for segment in step.segments)
+    kernels = tuple(kernel for kernel, _ in segments)
+    bundle = Bundle(kernels[:-1], kernels[-1]) if step.finisher else Bundle(kernels)
+    return replace(step, work=bundle if len(kernels) > 1 else kernels[0], segments=segments)
+
+
+def _segment(segment: Segment, new: Renaming) -> Segment:
+    kernel, schedule = segment
+    if isinstance(schedule, Tiles):
+        staged = tuple(Load(new(load.buffer), load.index) for load in schedule.staged)
+        schedule = replace(schedule, staged=staged)
+    return Segment(renamed_kernel(kernel, new), schedule)
+
+
+def renamed_kernel(kernel: Kernel, new: Renaming) -> Kernel:
+    made: dict[Scalar, Scalar] = {}
+    for scalar in kernel.scalars:
+        operands = [made[operand] for operand in scalar.operands]
+        if isinstance(scalar, Load):
+            made[scalar] = Load(new(scalar.buffer), scalar.index)
+        elif isinstance(scalar, Lookup):
+            made[scalar] = Lookup(new(scalar.buffer), scalar.table, *operands)
+        else:
+            made[scalar] = with_operands(scalar, *operands)
+    stores = (replace(s, buffer=new(s.buffer), value=made[s.value]) for s in kernel.stores)
+    return Kernel(tuple(stores))

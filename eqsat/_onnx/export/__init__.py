@@ -1,0 +1,1 @@
+"""Writes a rewritten model back as ONNX."""

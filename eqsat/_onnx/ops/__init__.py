@@ -1,0 +1,1 @@
+"""The converters from ONNX's ops to primitives."""

@@ -1,0 +1,175 @@
+"""One ONNX node as its converter sees it, and the table of converters."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from eqsat._core.ir import builder
+from eqsat._core.ir.dtypes import Array, DType, TensorType
+from eqsat._core.ir.graph import Node, upstream
+from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.ir.ops import Constant, Fill, Input, Opaque, Rowwise
+from eqsat._core.support.errors import EqsatError, NotModelledError
+
+MAX_FOLDED_BYTES = 1 << 27
+
+_DTYPES = {int(helper.np_dtype_to_tensor_dtype(dtype.numpy)): dtype for dtype in DType}
+
+
+def dtype_of(code: int) -> DType:
+    if code not in _DTYPES:
+        known = code in onnx.TensorProto.DataType.values()
+        name = onnx.TensorProto.DataType.Name(code).lower() if known else f"number {code}"
+        raise NotModelledError(f"the type {name} is not supported; use a float, an integer or bool")
+    return _DTYPES[code]
+
+
+def code_of(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype.numpy))
+
+
+def type_proto(of: TensorType) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(code_of(of.dtype), of.shape)
+
+
+def array_of(tensor: onnx.TensorProto, external: Array | None = None) -> Array:
+    dtype = dtype_of(tensor.data_type)
+    try:
+        if external is None:
+            return numpy_helper.to_array(tensor)
+        return (
+            external[: math.prod(tensor.dims) * dtype.itemsize]
+            .view(dtype.numpy)
+            .reshape(tensor.dims)
+        )
+    except ValueError as error:
+        raise EqsatError(f"the data of the tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def is_foldable(x: Node) -> bool:
+    """Whether no input decides it, and no step on the way is too large."""
+    return all(
+        not isinstance(node.op, Input | Opaque | Rowwise)
+        and (
+            isinstance(node.op, Constant)
+            or node.type.size * node.dtype.itemsize <= MAX_FOLDED_BYTES
+        )
+        for node in upstream([x])
+    )
+
+
+def require_foldable(size: int) -> None:
+    if size > MAX_FOLDED_BYTES:
+        raise NotModelledError(
+            f"it needs a constant of {size:,} bytes, and the limit is {MAX_FOLDED_BYTES:,}"
+        )
+
+
+def folded(x: Node) -> Node:
+    """Positions or a condition as plain data, if no input decides them, for the rules to read."""
+    if isinstance(x.op, Constant | Fill) or not is_constant(x) or not is_foldable(x):
+        return x
+    return builder.constant(np.ascontiguousarray(constant_value(x)).reshape(x.shape))
+
+
+def is_constant(x: Node) -> bool:
+    return not any(isinstance(node.op, Input | Opaque | Rowwise) for node in _breadth_first(x))
+
+
+def _breadth_first(x: Node) -> Iterator[Node]:
+    """So that a search for an input ends long before it has seen a whole network."""
+    seen, pending = {x}, deque([x])
+    while pending:
+        yield (node := pending.popleft())
+        pending += (operand for operand in node.operands if operand not in seen)
+        seen.update(node.operands)
+
+
+def _value(x: Node) -> Array:
+    for node in _breadth_first(x):
+        if isinstance(node.op, Input | Opaque | Rowwise):
+            node.op.evaluate()  # It raises, and says what the value depends on.
+    require_foldable(max(node.type.size * node.dtype.itemsize for node in upstream([x])))
+    return constant_value(x)
+
+
+class Call:
+    """Attributes are struck off as they are read, so one that no converter knows is noticed."""
+
+    def __init__(self, node: onnx.NodeProto, operands: Sequence[Node | None], opset: int) -> None:
+        self.opset = opset
+        self.output_count = len(node.output)
+        self._operands = operands
+        self._attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        self.unread = set(self._attributes)
+
+    def __getitem__(self, position: int) -> Node:
+        operand = self.optional(position)
+        if operand is None:
+            raise EqsatError(f"input {position} is missing")
+        return operand
+
+    def optional(self, position: int) -> Node | None:
+        return self._operands[position] if position < len(self._operands) else None
+
+    @property
+    def operands(self) -> list[Node]:
+        return [self[position] for position in range(len(self._operands))]
+
+    def is_known(self, most: int) -> bool:
+        """Whether every operand is plain data, of at most so many elements."""
+        given = filter(None, self._operands)
+        return all(isinstance(x.op, Constant | Fill) and x.type.size <= most for x in given)
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        self.unread.discard(name)
+        value = self._attributes.get(name, default)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *supported: Any) -> Any:
+        """An attribute that must be one of `supported`, the first of which is its default."""
+        value = self.attribute(name, supported[0])
+        if value not in supported:
+            options = ", ".join(map(str, supported))
+            raise NotModelledError(f"{name}={value!r} is not supported; use one of: {options}")
+        return value
+
+    def ignore(self, *names: str) -> None:
+        self.unread.difference_update(names)
+
+    def constant(self, position: int) -> Array | None:
+        """An input that must be known now, such as a shape."""
+        operand = self.optional(position)
+        return None if operand is None else _value(operand)
+
+    def scalar(self, position: int) -> Any:
+        value = _value(self[position])
+        if value.size != 1:
+            raise EqsatError(f"input {position} must be one number, got {self[position].type}")
+        return value.astype(DType.of(value).compute.numpy).item()
+
+    def integers(self, position: int, attribute: str = "") -> list[int] | None:
+        """Integers that later opsets pass as an input, and earlier ones as an attribute."""
+        if attribute in self._attributes:
+            return list(self.attribute(attribute))
+        value = self.constant(position)
+        if value is not None and value.dtype.kind not in "iu":
+            raise EqsatError(f"input {position} must hold integers, got {value.dtype}")
+        return None if value is None else value.reshape(-1).tolist()
+
+
+Converter: TypeAlias = Callable[[Call], Node | Sequence[Node]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*op_types: str) -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        return converter
+
+    return register

@@ -1,0 +1,268 @@
+"""ONNX's elementwise ops, casts and constants."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from eqsat._core.ir import builder, composites
+from eqsat._core.ir.builder import apply, carried_as, widened
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ops import Fill, Iota
+from eqsat._core.support.errors import NotModelledError, ShapeError
+from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, converts, dtype_of, folded
+
+_SAME_NAME = """Neg Abs Sign Relu Reciprocal Sigmoid Floor Ceil Round Sqrt Exp Log Erf Sin Cos Tan
+    Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh IsNaN Not Add Sub Mul Div And Or Xor Equal
+    Less Expm1 Log1p"""
+FUNCTION_OF = {name: name.lower() for name in _SAME_NAME.split()} | {
+    "LessOrEqual": "less_equal",
+    "BitwiseNot": "invert",
+    "BitwiseAnd": "and",
+    "BitwiseOr": "or",
+    "BitwiseXor": "xor",
+}
+
+
+def _direct(name: str, call: Call) -> Node:
+    return apply(name, *call.operands)
+
+
+@converts("Where")
+def _where(call: Call) -> Node:
+    return apply("where", folded(call[0]), call[1], call[2])
+
+
+def _swapped(name: str, call: Call) -> Node:
+    return apply(name, call[1], call[0])
+
+
+def _variadic(name: str, call: Call) -> Node:
+    return reduce(partial(apply, name), call.operands)
+
+
+CONVERTERS.update({op: partial(_direct, name) for op, name in FUNCTION_OF.items()})
+CONVERTERS.update(Greater=partial(_swapped, "less"), GreaterOrEqual=partial(_swapped, "less_equal"))
+CONVERTERS.update(Log=lambda call: composites.log(call[0]))
+CONVERTERS.update(Max=partial(_variadic, "max"), Min=partial(_variadic, "min"))
+
+
+@converts("Sum")
+def _sum(call: Call) -> Node:
+    return carried_as(reduce(partial(apply, "add"), map(widened, call.operands)), call[0].dtype)
+
+
+@converts("Mean")
+def _mean(call: Call) -> Node:
+    total = reduce(partial(apply, "add"), map(widened, call.operands))
+    return carried_as(apply("div", total, len(call.operands)), call[0].dtype)
+
+
+@converts("Pow")
+def _pow(call: Call) -> Node:
+    base, exponent = call[0], call[1]
+    if base.dtype is exponent.dtype:
+        return apply("pow", base, exponent)
+    if base.dtype.is_float:
+        working = DType.F64 if exponent.dtype is DType.F64 else base.dtype.compute
+        return carried_as(
+            apply("pow", carried_as(base, working), _as(exponent, working)), base.dtype
+        )
+    working = DType.F64 if exponent.dtype.is_float else DType.I64
+    return _as(apply("pow", _as(base, working), _as(exponent, working)), base.dtype)
+
+
+def _as(x: Node, dtype: DType) -> Node:
+    """A conversion that leaves a plain number a plain number, which rules can then match."""
+    if isinstance(x.op, Fill):
+        return builder.fill(x.op.value.array, dtype, x.shape)
+    return x if x.dtype is dtype else builder.cast(x, dtype)
+
+
+@converts("Mod")
+def _mod(call: Call) -> Node:
+    return apply("fmod" if call.attribute("fmod", 0) else "mod", *call.operands)
+
+
+@converts("BitShift")
+def _bit_shift(call: Call) -> Node:
+    return apply(f"shift_{call.choice('direction', 'LEFT', 'RIGHT').lower()}", *call.operands)
+
+
+@converts("Clip")
+def _clip(call: Call) -> Node:
+    x = call[0]
+    for position, attribute, function in ((1, "min", "max"), (2, "max", "min")):
+        bound = call.optional(position) or call.attribute(attribute)
+        if bound is not None:
+            x = apply(function, x, bound)
+    return x
+
+
+@converts("IsInf")
+def _is_inf(call: Call) -> Node:
+    signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
+    tests = [
+        apply("equal", call[0], value) for name, value in signs.items() if call.attribute(name, 1)
+    ]
+    return (
+        reduce(partial(apply, "or"), tests) if tests else builder.fill(0, DType.BOOL, call[0].shape)
+    )
+
+
+@converts("PRelu")
+def _prelu(call: Call) -> Node:
+    return _if_negative(call[0], apply("mul", call[0], call[1]))
+
+
+def activation(op_type: str) -> Callable[[Callable[[Node, Call], Node]], None]:
+    """An op of several steps, which 16-bit floats go through in float32."""
+
+    def register(function: Callable[[Node, Call], Node]) -> None:
+        CONVERTERS[op_type] = lambda call: carried_as(
+            function(widened(call[0]), call), call[0].dtype
+        )
+
+    return register
+
+
+def _if_negative(x: Node, value: Node) -> Node:
+    return apply("where", apply("less", x, 0), value, x)
+
+
+def _hard_sigmoid(x: Node, alpha: float, beta: float) -> Node:
+    return apply("max", apply("min", apply("add", apply("mul", x, alpha), beta), 1), 0)
+
+
+def _softplus(x: Node) -> Node:
+    """Written so that a large `x` does not overflow."""
+    return apply(
+        "add", apply("relu", x), apply("log1p", apply("exp", apply("neg", apply("abs", x))))
+    )
+
+
+@activation("LeakyRelu")
+def _leaky_relu(x: Node, call: Call) -> Node:
+    return _if_negative(x, apply("mul", x, call.attribute("alpha", 0.01)))
+
+
+@activation("ThresholdedRelu")
+def _thresholded_relu(x: Node, call: Call) -> Node:
+    return apply("where", apply("less", call.attribute("alpha", 1.0), x), x, 0)
+
+
+@activation("Elu")
+def _elu(x: Node, call: Call) -> Node:
+    return _if_negative(x, apply("mul", apply("expm1", x), call.attribute("alpha", 1.0)))
+
+
+@activation("Selu")
+def _selu(x: Node, call: Call) -> Node:
+    negative = apply("mul", apply("expm1", x), call.attribute("alpha", 1.67326319217681884765625))
+    return apply(
+        "mul", _if_negative(x, negative), call.attribute("gamma", 1.05070102214813232421875)
+    )
+
+
+@activation("Celu")
+def _celu(x: Node, call: Call) -> Node:
+    alpha = call.attribute("alpha", 1.0)
+    return _if_negative(x, apply("mul", apply("expm1", apply("div", x, alpha)), alpha))
+
+
+@activation("HardSigmoid")
+def _hard_sigmoid_op(x: Node, call: Call) -> Node:
+    return _hard_sigmoid(x, call.attribute("alpha", 0.2), call.attribute("beta", 0.5))
+
+
+@activation("HardSwish")
+def _hard_swish(x: Node, call: Call) -> Node:
+    return apply("mul", x, _hard_sigmoid(x, 1 / 6, 0.5))
+
+
+@activation("Swish")
+def _swish(x: Node, call: Call) -> Node:
+    return apply("mul", x, apply("sigmoid", apply("mul", x, call.attribute("alpha", 1.0))))
+
+
+@activation("Softplus")
+def _softplus_op(x: Node, call: Call) -> Node:
+    return _softplus(x)
+
+
+@activation("Softsign")
+def _softsign(x: Node, call: Call) -> Node:
+    return apply("div", x, apply("add", apply("abs", x), 1))
+
+
+@activation("Mish")
+def _mish(x: Node, call: Call) -> Node:
+    return apply("mul", x, apply("tanh", _softplus(x)))
+
+
+@activation("Gelu")
+def _gelu(x: Node, call: Call) -> Node:
+    if call.choice("approximate", "none", "tanh") == "tanh":
+        cubic = apply("add", x, apply("mul", apply("mul", apply("mul", x, x), x), 0.044715))
+        step = apply("tanh", apply("mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        step = apply("erf", apply("mul", x, math.sqrt(0.5)))
+    return apply("mul", apply("mul", x, 0.5), apply("add", step, 1))
+
+
+@converts("Identity")
+def _identity(call: Call) -> Node:
+    return call[0]
+
+
+@converts("Dropout")
+def _dropout(call: Call) -> list[Node]:
+    call.ignore("seed", "ratio")
+    if call.optional(2) and call.scalar(2):
+        raise NotModelledError("it is random in training mode")
+    return [call[0], builder.fill(1, DType.BOOL, call[0].shape)][: 1 + (call.opset >= 10)]
+
+
+@converts("Cast", "CastLike")
+def _cast(call: Call) -> Node:
+    call.ignore("saturate", "round_mode")  # They concern 8-bit floats only.
+    like = call.optional(1)
+    dtype = like.dtype if like else dtype_of(call.attribute("to"))
+    return _as(call[0], dtype) if isinstance(call[0].op, Fill) else builder.cast(call[0], dtype)
+
+
+@converts("Constant")
+def _constant(call: Call) -> Node:
+    if (tensor := call.attribute("value")) is not None:
+        return builder.constant(array_of(tensor))
+    for kind, dtype in (("float", np.float32), ("int", np.int64)):
+        for name in (f"value_{kind}", f"value_{kind}s"):
+            if (value := call.attribute(name)) is not None:
+                return builder.constant(np.array(value, dtype))
+    raise NotModelledError("only dense numeric constants are supported")
+
+
+@converts("ConstantOfShape")
+def _constant_of_shape(call: Call) -> Node:
+    tensor = call.attribute("value")
+    value = np.zeros(1, np.float32) if tensor is None else array_of(tensor)
+    if value.size != 1:
+        raise ShapeError(f"the value must have one element, got {value.size}")
+    return builder.broadcast(builder.constant(value.reshape(())), tuple(call.integers(0) or ()))
+
+
+@converts("Range")
+def _range(call: Call) -> Node:
+    start, limit, delta = (call.scalar(position) for position in range(3))
+    if not delta or not math.isfinite(limit - start + delta):
+        raise ShapeError(f"cannot count from {start} to {limit} in steps of {delta}")
+    call.ignore("stash_type")
+    count = (
+        -((start - limit) // delta)
+        if isinstance(delta, int)
+        else math.ceil((limit - start) / delta)
+    )
+    steps = _as(builder.node(Iota((max(count, 0),))), call[0].dtype.compute)
+    return carried_as(apply("add", apply("mul", steps, delta), start), call[0].dtype)

@@ -1,0 +1,221 @@
+"""ONNX's reductions, the normalisations made of them, and matrix products."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from eqsat._core.ir import builder, composites
+from eqsat._core.ir.builder import apply, axes_of, axis_of, carried_as, reshape, widened
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.reductions import ALL, ANY_OF, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
+from eqsat._core.support.errors import NotModelledError, ShapeError
+from eqsat._onnx.ops.call import CONVERTERS, Call, converts, dtype_of
+
+_Statistic = Callable[[Node, Sequence[int]], Node]
+
+
+def _plain(kind: Reduction, of_booleans: Reduction | None = None) -> _Statistic:
+    def statistic(x: Node, axes: Sequence[int]) -> Node:
+        chosen = of_booleans if of_booleans and x.dtype is DType.BOOL else kind
+        return builder.reduce(chosen, x, axes, keepdims=True)
+
+    return statistic
+
+
+def _composite(statistic: _Statistic, needs_floats: bool = False) -> _Statistic:
+    def in_working_type(x: Node, axes: Sequence[int]) -> Node:
+        if needs_floats and x.dtype.is_integer:
+            return builder.cast(statistic(builder.cast(x, DType.F64), axes), x.dtype)
+        return carried_as(statistic(widened(x), axes), x.dtype)
+
+    return in_working_type
+
+
+def _l1(x: Node, axes: Sequence[int]) -> Node:
+    return composites.total(apply("abs", x), axes)
+
+
+def _sum_square(x: Node, axes: Sequence[int]) -> Node:
+    return composites.total(apply("mul", x, x), axes)
+
+
+def _l2(x: Node, axes: Sequence[int]) -> Node:
+    return apply("sqrt", _sum_square(x, axes))
+
+
+_STATISTICS = {
+    "ReduceSum": _plain(SUM),
+    "ReduceProd": _plain(PROD),
+    "ReduceMax": _plain(MAX, ANY_OF),
+    "ReduceMin": _plain(MIN, ALL),
+    "ReduceMean": _composite(composites.mean),
+    "ReduceL1": _composite(_l1),
+    "ReduceSumSquare": _composite(_sum_square),
+    "ReduceL2": _composite(_l2, needs_floats=True),
+    "ReduceLogSum": _composite(lambda x, axes: apply("log", composites.total(x, axes)), True),
+    "ReduceLogSumExp": _composite(composites.logsumexp, needs_floats=True),
+}
+
+
+def _reduce(statistic: _Statistic, call: Call) -> Node:
+    x = call[0]
+    axes = axes_of(x.rank, call.integers(1, "axes") or ())
+    keepdims = call.attribute("keepdims", 1)
+    if call.attribute("noop_with_empty_axes", 0) and not axes:
+        return _over_no_axis(statistic, x)
+    reduced = statistic(x, axes)
+    return reduced if keepdims else builder.squeeze(reduced, axes or range(x.rank))
+
+
+def _over_no_axis(statistic: _Statistic, x: Node) -> Node:
+    """Nothing is summed, but an L1 norm still takes magnitudes."""
+    return reshape(statistic(builder.unsqueeze(x, [-1]), [-1]), x.shape)
+
+
+def _position(kind: Reduction, call: Call) -> Node:
+    x = call[0]
+    axis, keepdims = axis_of(x.rank, call.attribute("axis", 0)), call.attribute("keepdims", 1)
+    if not call.attribute("select_last_index", 0):
+        return builder.reduce(kind, x, [axis], keepdims)
+    backwards = builder.take_ranges(x, {axis: range(x.shape[axis])[::-1]})
+    return apply("sub", x.shape[axis] - 1, builder.reduce(kind, backwards, [axis], keepdims))
+
+
+def _global_pool(statistic: _Statistic, call: Call) -> Node:
+    return statistic(call[0], range(2, call[0].rank)) if call[0].rank > 2 else call[0]
+
+
+def _softmax(function: _Statistic, call: Call) -> Node:
+    """Before opset 13, the axis and all that follow it form one row."""
+    x = call[0]
+    axis = axis_of(x.rank, call.attribute("axis", -1 if call.opset >= 13 else 1))
+    return _composite(function)(x, [axis] if call.opset >= 13 else range(axis, x.rank))
+
+
+CONVERTERS.update({op: partial(_reduce, statistic) for op, statistic in _STATISTICS.items()})
+CONVERTERS.update(
+    ArgMax=partial(_position, ARGMAX),
+    ArgMin=partial(_position, ARGMIN),
+    GlobalAveragePool=partial(_global_pool, _STATISTICS["ReduceMean"]),
+    GlobalMaxPool=partial(_global_pool, _STATISTICS["ReduceMax"]),
+    Softmax=partial(_softmax, composites.softmax),
+    LogSoftmax=partial(_softmax, composites.log_softmax),
+)
+
+
+def _affine(x: Node, scale: Node, bias: Node | None, dtype: DType) -> Node:
+    result = apply("mul", x, builder.broadcast(carried_as(scale, x.dtype), x.shape))
+    if bias:
+        result = apply("add", result, builder.broadcast(carried_as(bias, x.dtype), x.shape))
+    return carried_as(result, dtype)
+
+
+def _per_channel(values: Node, x: Node) -> Node:
+    return reshape(values, (x.shape[axis_of(x.rank, 1)],) + (1,) * (x.rank - 2))
+
+
+def _stashed(call: Call) -> tuple[Node, DType]:
+    """The input in the type for its statistics: as wide as `stash_type`, and never narrowed."""
+    stash = dtype_of(call.attribute("stash_type", 1))
+    return carried_as(call[0], DType.F64) if stash is DType.F64 else widened(call[0]), stash
+
+
+def _trailing_axes(call: Call) -> range:
+    return range(axis_of(call[0].rank, call.attribute("axis", -1)), call[0].rank)
+
+
+def _epsilon(call: Call) -> float:
+    return float(call.attribute("epsilon", 1e-5))
+
+
+@converts("LayerNormalization")
+def _layer_norm(call: Call) -> list[Node]:
+    x, stash = _stashed(call)
+    standard, *statistics = composites.standardized(x, _trailing_axes(call), _epsilon(call))
+    result = _affine(standard, call[1], call.optional(2), call[0].dtype)
+    return [result, *(carried_as(statistic, stash) for statistic in statistics)]
+
+
+@converts("RMSNormalization")
+def _rms_norm(call: Call) -> Node:
+    x, _ = _stashed(call)
+    scale = composites.inverse_root(composites.mean_square(x, _trailing_axes(call)), _epsilon(call))
+    return _affine(apply("mul", x, scale), call[1], None, call[1].dtype)
+
+
+@converts("GroupNormalization", "InstanceNormalization")
+def _group_norm(call: Call) -> Node:
+    x, _ = _stashed(call)
+    channels = x.shape[axis_of(x.rank, 1)]
+    groups = call.attribute("num_groups", channels)
+    if groups < 1 or channels % groups:
+        raise ShapeError(f"cannot divide {channels} channels into {groups} groups")
+    grouped = reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups))
+    standard = composites.standardized(grouped, [2], _epsilon(call))[0]
+    if call.opset < 21:  # The scale and the bias are then given for each group.
+        scale, bias = (reshape(call[i], (groups, 1)) for i in (1, 2))
+        return reshape(_affine(standard, scale, bias, call[0].dtype), x.shape)
+    scale, bias = (_per_channel(call[i], x) for i in (1, 2))
+    return _affine(reshape(standard, x.shape), scale, bias, call[0].dtype)
+
+
+@converts("BatchNormalization")
+def _batch_norm(call: Call) -> list[Node]:
+    call.choice("spatial", 1)
+    x, momentum = widened(call[0]), call.attribute("momentum", 0.9)
+    scale, bias, *stored = (carried_as(_per_channel(call[i], x), x.dtype) for i in range(1, 5))
+    (mean, variance), running = stored, []
+    if call.attribute("training_mode", 0):
+        axes = [0, *range(2, x.rank)]
+        mean, variance = composites.mean(x, axes), composites.variance(x, axes)
+        for given, old, new in zip(call.operands[3:], stored, (mean, variance), strict=True):
+            mixed = apply("add", apply("mul", old, momentum), apply("mul", new, 1 - momentum))
+            running.append(carried_as(reshape(mixed, given.shape), given.dtype))
+    spread = composites.inverse_root(variance, _epsilon(call))
+    standard = apply("mul", apply("sub", x, mean), spread)
+    return [_affine(standard, scale, bias, call[0].dtype), *running]
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_norm(call: Call) -> Node:
+    x, axes = widened(call[0]), call.attribute("axes", [0, 2, 3])
+    spread = apply(
+        "add", apply("sqrt", composites.variance(x, axes)), call.attribute("epsilon", 1e-9)
+    )
+    return carried_as(apply("div", composites.centred(x, axes), spread), call[0].dtype)
+
+
+@converts("LpNormalization")
+def _lp_norm(call: Call) -> Node:
+    x = widened(call[0])
+    norm = (_l2 if call.choice("p", 2, 1) == 2 else _l1)(x, [call.attribute("axis", -1)])
+    return carried_as(
+        apply("where", apply("equal", norm, 0), 0, apply("div", x, norm)), call[0].dtype
+    )
+
+
+@converts("MatMul")
+def _matmul(call: Call) -> Node:
+    return builder.matmul(call[0], call[1])
+
+
+@converts("Gemm")
+def _gemm(call: Call) -> Node:
+    a, b, dtype = call[0], call[1], call[0].dtype
+    alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
+    if b.rank != 2:
+        raise ShapeError(f"the second input must be a matrix, got {b.type}")
+    if dtype.is_integer and (alpha % 1 or beta % 1):
+        raise NotModelledError(f"integers need a whole alpha and beta, got {alpha} and {beta}")
+    if call.attribute("transA", 0) and a.rank > 1:
+        a = builder.transpose(a, (*range(a.rank - 2), -1, -2))
+    b = builder.transpose(b, (1, 0)) if call.attribute("transB", 0) else b
+    if alpha != 1:  # A 16-bit product might overflow before it is scaled.
+        result = apply("mul", builder.matmul(widened(a), widened(b)), alpha)
+    else:
+        result = builder.matmul(a, b)
+    if (bias := call.optional(2)) and beta:
+        bias = carried_as(bias, result.dtype) if beta == 1 else apply("mul", widened(bias), beta)
+        result = apply("add", carried_as(result, bias.dtype), builder.broadcast(bias, result.shape))
+    return carried_as(result, dtype)

@@ -1,0 +1,147 @@
+"""Joins chosen kernels into fewer launches, where the cost model prefers that.
+
+Two kernels become one with several outputs if they share their rows. If they do not, the e-graph
+may know the stores of one in the rows of the other. Independent ones can still share a launch.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Store
+from eqsat._core.plan.plan import Bundle, Step, Work
+from eqsat._core.plan.products import Product
+from eqsat.extract.fusion.cuts import Cuts
+from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract.fusion.siblings import fits, together
+
+WINDOW = 16  # How far apart in the plan two kernels may be, which keeps the search linear.
+MAX_FINISHER_BYTES = 1 << 18  # One SM could not move more in the time of a few launches.
+
+
+Joiner: TypeAlias = Callable[[Step, Step, Counter[Buffer], Cuts], Iterator[Work]]
+
+
+def merge(
+    steps: Sequence[Step],
+    outputs: Sequence[Buffer],
+    joins: Joiner,
+    cuts: Cuts,
+    pricer: Pricer,
+    out_of_time: Callable[[], bool],
+) -> list[Step]:
+    plan = list(steps)
+    readers = Counter([*outputs, *(buffer for step in plan for buffer in step.work.inputs)])
+    later = 1
+    while later < len(plan) and not out_of_time():
+        best: tuple[float, int, Step] | None = None
+        for earlier in range(max(later - WINDOW, 0), later):
+            first, second = plan[earlier], plan[later]
+            if not (first.segments and second.segments):
+                continue
+            waiting = _waiting_for(first, plan[earlier + 1 : later])
+            if any(b in second.work.inputs for step in waiting for b in step.work.outputs):
+                continue
+            for joined in map(pricer.price, joins(first, second, readers, cuts)):
+                saved_us = first.predicted_us + second.predicted_us - joined.predicted_us
+                if saved_us > (best[0] if best else 0):
+                    best = saved_us, earlier, joined
+        if best is None:
+            later += 1
+            continue
+        _, earlier, joined = best
+        readers.subtract([*plan[earlier].work.inputs, *plan[later].work.inputs])
+        readers.update(joined.work.inputs)
+        between = plan[earlier + 1 : later]
+        waiting = _waiting_for(plan[earlier], between)
+        free = [step for step in between if step not in waiting]
+        plan[earlier : later + 1] = [*free, joined, *waiting]
+        later = earlier + len(free)
+    return plan
+
+
+def _waiting_for(step: Step, following: Sequence[Step]) -> list[Step]:
+    """The steps that depend on `step`, directly or not."""
+    tainted, waiting = set(step.work.outputs), []
+    for other in following:
+        if tainted.intersection(other.work.inputs):
+            tainted.update(other.work.outputs)
+            waiting.append(other)
+    return waiting
+
+
+def side_by_side(a: Step, b: Step, readers: Counter[Buffer], cuts: Cuts) -> Iterator[Bundle]:
+    parts: list[Kernel | Product] = []
+    for work in a.work, b.work:
+        if isinstance(work, Kernel) and cuts.can_fuse(work):
+            parts.append(work)
+        elif isinstance(work, Bundle):
+            parts += work.parts
+        else:
+            return
+    bundle = Bundle(tuple(parts))
+    if set(bundle.inputs).isdisjoint(bundle.outputs) and fits(bundle):
+        yield bundle
+
+
+def sharing_rows(a: Step, b: Step, readers: Counter[Buffer], cuts: Cuts) -> Iterator[Kernel]:
+    first, second = a.work, b.work
+    if not (isinstance(first, Kernel) and isinstance(second, Kernel)):
+        return
+    if not (cuts.can_fuse(first) and cuts.can_fuse(second)):
+        return
+    at_hand = {*first.inputs, *first.outputs, *second.inputs, *second.outputs}
+    pairs = [(first, second)] if first.rows == second.rows else []
+    for host, guest in ((first, second), (second, first)):
+        if host.reductions and host.rows != guest.rows:
+            moved = [_in_rows_of(host, buffer, at_hand, cuts) for buffer in guest.outputs]
+            if all(moved):
+                pairs.append((host, Kernel(tuple(filter(None, moved)))))
+    for one, other in pairs:
+        if one.folds and other.folds and one.owned_rows != other.owned_rows:
+            continue
+        both = together(one, other)
+        stores = [
+            store
+            for store in both.stores
+            if readers[store.buffer] > (store.buffer in second.inputs)
+        ]
+        if stores and set(both.inputs).isdisjoint(both.outputs) and fits(both):
+            yield Kernel(tuple(stores))
+
+
+def finished_in_place(steps: Sequence[Step], cuts: Cuts, pricer: Pricer) -> list[Step]:
+    """A small kernel that follows a launch may be left to that launch's last block."""
+    plan: list[Step] = []
+    for step in steps:
+        if plan and plan[-1].segments and not plan[-1].finisher and isinstance(step.work, Kernel):
+            first = plan[-1].work
+            parts = first.parts if isinstance(first, Bundle) else (plan[-1].segments[0].kernel,)
+            bundle = Bundle(parts, step.work)
+            if step.bytes_moved <= MAX_FINISHER_BYTES and fits(bundle) and cuts.can_fuse(step.work):
+                joined = pricer.price(bundle)
+                if joined.predicted_us < plan[-1].predicted_us + step.predicted_us:
+                    plan[-1] = joined
+                    continue
+        plan.append(step)
+    return plan
+
+
+def _in_rows_of(host: Kernel, buffer: Buffer, at_hand: set[Buffer], cuts: Cuts) -> Store | None:
+    """A store of `buffer` that could run inside `host`, with no input that neither had before."""
+
+    def agrees(reader: Kernel, writer: Kernel) -> bool:
+        written = {Load(store.buffer, store.layout) for store in writer.stores}
+        reads = (s for s in reader.scalars if isinstance(s, Load | Lookup))
+        return all(read in written for read in reads if read.buffer in writer.outputs)
+
+    for store in cuts.stores(buffer, host.rows):
+        guest = Kernel((store,))
+        if (
+            not guest.folds
+            and at_hand.issuperset(guest.inputs)
+            and agrees(host, guest)
+            and agrees(guest, host)
+        ):
+            return store
+    return None

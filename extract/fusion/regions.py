@@ -1,0 +1,70 @@
+"""Work that writes the tiles of a concat straight into their regions of the result."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from eqsat._core.index import access
+from eqsat._core.index.expressions import ravel, strides, unravel
+from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.plan.kernel import Buffer, Kernel, Load, Store
+from eqsat._core.plan.plan import Bundle, Shaped, Work
+from eqsat._core.plan.products import Placed, Product
+from eqsat.extract.fusion.buffers import Buffers
+
+MAX_TILES = 32
+
+
+class Tile(NamedTuple):
+    tensor: Shaped
+    corner: Shape
+
+
+def assemblies(
+    buffer: Buffer, buffers: Buffers, producer: Callable[[Buffer], Work | None]
+) -> Iterator[Bundle]:
+    """`producer` gives the best way to make a tile in a buffer of its own."""
+    whole = next((t for e, t in buffers.derivations[buffer] if e.head == "Concat"), None)
+    if (
+        whole
+        and 1 < len(tiles := list(_tiles(whole, (0,) * len(whole.shape), buffers))) <= MAX_TILES
+    ):
+        parts = [_redirected(producer(tile.tensor.buffer), tile, whole) for tile in tiles]
+        # Tiles that are only copied or mapped do as well in one kernel that selects among them.
+        if any(isinstance(part, Product) or part.reductions for part in parts):
+            yield Bundle(tuple(parts))
+
+
+def _tiles(whole: Shaped, corner: Shape, buffers: Buffers) -> Iterator[Tile]:
+    pending = [Tile(whole, corner)]
+    while pending:
+        tile = pending.pop()
+        buffer = tile.tensor.buffer
+        found = (
+            e for e, t in buffers.derivations[buffer] if e.head == "Concat" and t == tile.tensor
+        )
+        concat = next((e for e in found if buffers.may_feed(buffers.operands(e), buffer)), None)
+        if concat and buffer not in buffers.sources:
+            first, second = (buffers.tensors[child] for child in concat.children)
+            axis = concat.attributes[0].axis
+            after = ops.resized(tile.corner, axis, tile.corner[axis] + first.shape[axis])
+            pending += [Tile(second, after), Tile(first, tile.corner)]
+        elif buffer.size:
+            yield tile
+
+
+def _redirected(work: Work | None, tile: Tile, whole: Shaped) -> Kernel | Product:
+    shape = tile.tensor.shape
+    if isinstance(work, Product) and work.result.shape == shape:
+        units = tuple(strides(whole.shape))
+        start = sum(at * unit for at, unit in zip(tile.corner, units, strict=True))
+        return Product(work.a, work.b, Placed(whole.buffer, start, shape, units))
+    if isinstance(work, Kernel):
+        store = work.stores[0]
+    else:
+        store = Store(
+            whole.buffer, access.flat(shape), Load(tile.tensor.buffer, access.flat(shape))
+        )
+    at = [i + offset for i, offset in zip(unravel(store.layout, shape), tile.corner, strict=True)]
+    return Kernel((replace(store, buffer=whole.buffer, layout=ravel(at, whole.shape)),))

@@ -1,0 +1,77 @@
+"""Kernels with several outputs."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from eqsat._core.plan.kernel import Kernel, Load
+from eqsat._core.plan.plan import Work
+from eqsat.extract.fusion.buffers import Buffers
+from eqsat.extract.fusion.cuts import MAX_READS, Cuts
+
+
+class Siblings:
+    """Independent reductions of equal shape, together in one kernel.
+
+    Selection must see these, or it could split two sums of one tensor by different factors and so
+    read the tensor twice.
+    """
+
+    def __init__(self, buffers: Buffers, cuts: Cuts) -> None:
+        self._buffers, self._cuts = buffers, cuts
+        self._results = {*buffers.reductions, *buffers.outputs}
+        self._groups: dict[Hashable, list[Kernel]] = defaultdict(list)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [k for groups in self._groups.values() for k in groups if len(k.stores) > 1]
+
+    def add(self, work: Work, same_inputs: bool) -> tuple[Kernel, Kernel] | None:
+        """Takes work in rank order. Returns the group that it joins, before and after."""
+        if not (isinstance(work, Kernel) and work.reductions and work.row_stores):
+            return None
+        if work.outputs[0] not in self._results or not self._cuts.can_fuse(work):
+            return None
+        columns = max(reduction.columns for reduction in work.reductions)
+        groups = self._groups[work.rows, columns, same_inputs and frozenset(work.inputs)]
+        if groups and work.outputs[0] in groups[-1].outputs:
+            return None
+        joined = together(groups[-1], work) if groups else None
+        if joined and fits(joined) and self._buffers.may_feed(joined.inputs, joined.outputs[0]):
+            before, groups[-1] = groups[-1], joined
+            return before, joined
+        groups.append(work)
+        return None
+
+
+def with_folds(works: Sequence[Work], buffers: Buffers) -> Iterator[Kernel]:
+    """Each kernel that reduces rows, with the column partials of what it reads as further outputs.
+
+    Selection must see these, or it would cut the columns into parts that suit them alone.
+    """
+    kernels = [work for work in works if isinstance(work, Kernel)]
+    folds: dict[int, dict[int, list[Kernel]]] = defaultdict(lambda: defaultdict(list))
+    for kernel in kernels:
+        if kernel.folds:
+            folds[kernel.rows][kernel.owned_rows].append(kernel)
+    for host in (kernel for kernel in kernels if kernel.reductions and not kernel.folds):
+        at_hand = {*host.inputs, *host.outputs}
+        for guests in folds[host.rows].values():
+            joined = host
+            for guest in guests:
+                if at_hand.issuperset(guest.inputs) and guest.outputs[0] not in joined.outputs:
+                    both = together(joined, guest)
+                    if fits(both) and all(buffers.may_feed(both.inputs, b) for b in both.outputs):
+                        joined = both
+            if joined is not host:
+                yield joined
+
+
+def together(first: Kernel, second: Kernel) -> Kernel:
+    """What one wrote and the other read at the same point now stays in a register."""
+    both = Kernel(first.stores + second.stores)
+    finished = (store for store in both.stores if not store.sharing.fold)
+    return both.replacing({Load(store.buffer, store.layout): store.value for store in finished})
+
+
+def fits(kernel: Work) -> bool:
+    return len(kernel.inputs) <= MAX_READS and len(kernel.outputs) <= MAX_READS

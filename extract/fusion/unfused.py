@@ -1,0 +1,106 @@
+"""One kernel for one op: the baseline plan, and what extraction can always fall back on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from eqsat._core.index import access
+from eqsat._core.index.access import Access
+from eqsat._core.index.expressions import variable
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.plan.kernel import (
+    Apply,
+    Buffer,
+    Immediate,
+    Kernel,
+    Load,
+    Lookup,
+    Position,
+    RowReduce,
+    Scalar,
+    Select,
+    Store,
+)
+from eqsat._core.plan.plan import Shaped, Work
+from eqsat._core.plan.products import Placed, Product
+from eqsat._core.support.dag import postorder
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: Shaped
+    read: Callable[[Access], Scalar]
+
+    @staticmethod
+    def stored(tensor: Shaped) -> "Operand":
+        return Operand(tensor, partial(Load, tensor.buffer))
+
+
+def lower(op: ops.Op, operands: Sequence[Operand], result: Shaped) -> Work:
+    if isinstance(op, ops.MatMul):
+        a, b = (Placed.dense(*operand.tensor) for operand in operands)
+        return Product(a.turned(op.turn_a), b.turned(op.turn_b), Placed.dense(*result))
+    layout = variable("r" if isinstance(op, ops.Reduce) else "c", result.buffer.size)
+    return Kernel((Store(result.buffer, layout, _element(op, operands, result, layout)),))
+
+
+def unfused(graph: Graph) -> tuple[list[Work], dict[Node, Buffer]]:
+    """The work of running the ops one by one, and each node's buffer.
+
+    As in an eager framework, a reshape is free, and a broadcast or a number is read in place.
+    """
+    values: dict[Node, Operand] = {}
+    makers: dict[Buffer, Work] = {}
+    for number, node in enumerate(graph.nodes):
+        operands = [values[operand] for operand in node.operands]
+        if isinstance(node.op, ops.Reshape):
+            values[node] = Operand.stored(Shaped(operands[0].tensor.buffer, node.shape))
+            continue
+        result = Shaped(Buffer(number, node.dtype, node.type.size), node.shape)
+        if isinstance(node.op, ops.Broadcast | ops.Fill):
+            values[node] = Operand(result, partial(_element, node.op, operands, result))
+        else:
+            values[node] = Operand.stored(result)
+        if node.type.size and not isinstance(node.op, ops.Input | ops.Constant):
+            makers[result.buffer] = lower(node.op, operands, result)
+    buffers = {node: value.tensor.buffer for node, value in values.items()}
+    outputs = (buffers[node] for node in graph.outputs)
+    needed = postorder(outputs, lambda buffer: makers[buffer].inputs if buffer in makers else ())
+    return [makers[buffer] for buffer in needed if buffer in makers], buffers
+
+
+def _element(op: ops.Op, operands: Sequence[Operand], result: Shaped, at: Access) -> Scalar:
+    shapes = [operand.tensor.shape for operand in operands]
+    match op:
+        case ops.Fill():
+            return Immediate(op.value)
+        case ops.Iota():
+            return Position(at)
+        case ops.Map() | ops.Cast():
+            return Apply(op, *(operand.read(at) for operand in operands))
+        case ops.Concat():
+            return _joined(op.axis, [o for o in operands if math.prod(o.tensor.shape)], at)
+        case ops.Gather():
+            pick = access.through_gather(op, shapes[0], shapes[1], at)
+            return Lookup(operands[0].tensor.buffer, pick.table, operands[1].read(pick.position))
+        case ops.Reduce():
+            row = operands[0].read(access.through_reduce(op, shapes[0], at))
+            return RowReduce(op.kind, op.length(shapes[0]), row)
+    assert isinstance(op, ops.View), op
+    return operands[0].read(access.through_view(op, shapes[0], result.shape, at))
+
+
+def _joined(axis: int, parts: Sequence[Operand], at: Access) -> Scalar:
+    if len(parts) == 1:
+        return parts[0].read(at)
+    halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    first, second = (
+        ops.resized(parts[0].tensor.shape, axis, sum(part.tensor.shape[axis] for part in half))
+        for half in halves
+    )
+    fork = access.through_concat(axis, first, second, at)
+    return Select(
+        fork.side, _joined(axis, halves[0], fork.first), _joined(axis, halves[1], fork.second)
+    )

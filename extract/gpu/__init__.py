@@ -1,0 +1,1 @@
+"""The GPU as a target: its schedules, features, profiles and cost models. All is private."""

@@ -1,0 +1,1 @@
+"""Solvers for DAG extraction with additive costs. All is private."""

@@ -1,0 +1,1 @@
+"""Measurements, the fitting of profiles to them, and rival plans to time. All is private."""

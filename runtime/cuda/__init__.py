@@ -1,0 +1,1 @@
+"""CUDA generation, the `cuda` back end and its emulator. All is private."""

@@ -1,0 +1,117 @@
+"""A plan as CUDA source: one kernel for each launch, made of its segments."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from eqsat._core.gpu.schedule import Rows
+from eqsat._core.index.expressions import Variable
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.plan.kernel import Buffer, Kernel
+from eqsat._core.plan.plan import Plan, Segment, Step, Work
+from eqsat.runtime.cuda.rows import RowsWriter
+from eqsat.runtime.cuda.scope import Scope
+from eqsat.runtime.cuda.tiles import write_tiles
+from eqsat.runtime.cuda.writer import Writer
+
+COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
+SM_REGISTERS = 1 << 16
+ARRIVED = Buffer(-(1 << 62), DType.U32, 1)  # Counts finished blocks. It is 0 between launches.
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A generated kernel, and all that a back end needs to start it."""
+
+    name: str
+    source: str
+    blocks: int
+    threads: int
+    arguments: tuple[Buffer, ...]
+    cluster: int = 1
+
+    def pack(self, memory: Mapping[Buffer, Any]) -> tuple[Any, ...]:
+        return tuple(map(memory.__getitem__, self.arguments))
+
+
+def generate(plan: Plan) -> dict[Work, Launch]:
+    """Launches that differ only in their buffers, as a network's layers do, share one kernel."""
+    names: dict[str, str] = {}
+    launches = {}
+    for step in plan.launches:
+        arguments = step.work.inputs + step.work.outputs + (ARRIVED,) * bool(step.finisher)
+        source = _source(step, arguments, plan)
+        name = names.setdefault(source, f"kernel{len(names)}")
+        source = source.replace("KERNEL(", f"{name}(", 1)
+        launches[step.work] = Launch(
+            name, source, step.blocks, step.threads, arguments, step.cluster
+        )
+    return launches
+
+
+def module_source(launches: Mapping[Work, Launch]) -> str:
+    """One translation unit with every kernel in it."""
+    kernels = dict.fromkeys(launch.source for launch in launches.values())
+    return "\n".join([resource("prelude.cuh"), *kernels])
+
+
+def resource(name: str) -> str:
+    return files("eqsat.runtime.cuda").joinpath(name).read_text(encoding="utf-8")
+
+
+def _source(step: Step, arguments: tuple[Buffer, ...], plan: Plan) -> str:
+    out, work = Writer(), step.work
+    roles = {"in": work.inputs, "out": work.outputs}
+    names = {b: f"{role}{i}" for role, buffers in roles.items() for i, b in enumerate(buffers)}
+    for equation in plan.equations(work, names):
+        out.line(f"// {equation}")
+    out.line(f"// {step.blocks} blocks of {step.threads} threads: {step.schedule}")
+
+    def parameter(buffer: Buffer) -> str:
+        if buffer is ARRIVED:
+            return "u32* arrived"
+        if buffer in work.inputs:
+            return f"const {buffer.dtype}* __restrict__ {names[buffer]}"
+        # What the last block reads, other blocks have written.
+        is_shared = step.finisher and buffer in step.finisher.kernel.inputs
+        return f"{buffer.dtype}* {'' if is_shared else '__restrict__ '}{names[buffer]}"
+
+    def write(segment: Segment, block: str) -> None:
+        kernel, schedule = segment
+        out.line(f"using idx = {'u32' if _largest_index(kernel) < 1 << 31 else 'u64'};")
+        out.line(f"[[maybe_unused]] const idx block = {block};")
+        if isinstance(schedule, Rows):
+            scope = Scope(out, names, plan.always_round, schedule.row_walk(kernel))
+            RowsWriter(scope, kernel, schedule).write()
+        else:
+            walk = schedule.loop(kernel, reading=True).walk
+            write_tiles(Scope(out, names, plan.always_round, walk), kernel, schedule)
+
+    cluster = f" __cluster_dims__({step.cluster}, 1, 1)" * (step.cluster > 1)
+    # Left alone, the compiler spills to fit one more block. Given no slack, it must.
+    resident = max(SM_REGISTERS // step.threads // max(step.registers * 5 // 4, 64), 1)
+    bounds = f"{step.threads}, {resident}" if step.registers else step.threads
+    out.line(f'extern "C" __global__ void __launch_bounds__({bounds}){cluster}')
+    with out.block(f"KERNEL({', '.join(map(parameter, arguments))})"):
+        first = 0
+        for segment in step.side_by_side:
+            end = first + segment.blocks
+            opening = f"{'else ' * (first > 0)}if (blockIdx.x < {end})"
+            with out.block(opening) if len(step.segments) > 1 else nullcontext():
+                write(segment, "blockIdx.x" + f" - {first}" * (first > 0))
+            first = end
+        if step.finisher:
+            out.line(f"if (!is_last_block(arrived, {step.blocks})) return;")
+            with out.block(f"for (u32 last = 0; last < {step.finisher.blocks}; last++)"):
+                write(step.finisher, "last")
+                out.line("__syncthreads();")
+    return str(out)
+
+
+def _largest_index(kernel: Kernel) -> int:
+    indices = [s.index for s in kernel.scalars if s.index] + [s.layout for s in kernel.stores]
+    inner = [a.of for index in indices for a in index.atoms if not isinstance(a, Variable)]
+    sizes = [sweep.columns for sweep in kernel.sweeps] + [buffer.size for buffer in kernel.inputs]
+    return max([index.high for index in indices + inner] + sizes)

@@ -1,0 +1,88 @@
+"""The `emulate` back end: compiles the generated CUDA for the host with g++, and runs that."""
+
+import ctypes
+import platform
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.plan.plan import Plan, Step
+from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.storage import cached
+from eqsat.runtime._executor import Action
+from eqsat.runtime._host import HostMemory
+from eqsat.runtime.cuda.codegen import Launch, generate, module_source, resource
+
+_FLAGS = (
+    "-std=c++17",
+    "-O1",
+    "-shared",
+    "-fPIC",
+    "-w",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+)
+
+
+class EmulatedModule:
+    """CUDA source, compiled for the host."""
+
+    def __init__(self, source: str, launches: Iterable[Launch]) -> None:
+        compiler = shutil.which("g++")
+        if compiler is None:
+            raise EqsatError("the emulate back end needs g++ on the PATH; install it or use numpy")
+        entries = dict.fromkeys(map(_entry_point, launches))
+        unit = "\n".join([resource("emulator.h"), source, *entries])
+        with tempfile.TemporaryDirectory(prefix="eqsat-") as folder:
+            library = Path(folder, "kernels.so")
+
+            def compiled() -> bytes:
+                command = [compiler, *_FLAGS, "-x", "c++", "-", "-o", str(library)]
+                done = subprocess.run(
+                    command, input=unit, capture_output=True, text=True, check=False
+                )
+                if done.returncode:
+                    raise RuntimeError(f"g++ rejected the generated source:\n{done.stderr}")
+                return library.read_bytes()
+
+            library.write_bytes(
+                cached("kernels", f"{platform.platform()} {_FLAGS}\n{unit}", compiled)
+            )
+            self._library = ctypes.CDLL(str(library))
+        self._lock = threading.Lock()  # The emulator's state is global to the library.
+
+    def launch(self, launch: Launch, arguments: Iterable[Array]) -> None:
+        words = [word for array in arguments for word in (array.ctypes.data, array.nbytes)]
+        entry = self._library[f"launch_{launch.name}"]
+        entry.restype = ctypes.c_char_p
+        with self._lock:
+            fault = entry((ctypes.c_uint64 * len(words))(*words))
+        if fault:
+            raise RuntimeError(f"in {launch.name}, {fault.decode()}")
+
+
+def _entry_point(launch: Launch) -> str:
+    cooperative = int(
+        any(
+            call in launch.source for call in ("combine", "__syncthreads", "__shfl", "cluster_sync")
+        )
+    )
+    return (
+        f'extern "C" const char* launch_{launch.name}(const emulator::Argument* arguments) {{\n'
+        f"  return emulator::launch<{launch.name}, {len(launch.arguments)}>"
+        f"({launch.blocks}, {launch.threads}, {launch.cluster}, {cooperative}, arguments);\n}}"
+    )
+
+
+class EmulatedMachine(HostMemory):
+    def __init__(self, plan: Plan) -> None:
+        self._launches = generate(plan)
+        self._module = EmulatedModule(module_source(self._launches), self._launches.values())
+
+    def launcher(self, step: Step) -> Action:
+        launch = self._launches[step.work]
+        return lambda memory: self._module.launch(launch, launch.pack(memory))
