@@ -6,6 +6,7 @@ Both are ZIP archives, whose checksums show damage: `plan.json`, and an `.npy` f
 import hashlib
 import io
 import json
+import os
 import zipfile
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -14,7 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from eqsat._core.encoding import decode, encode, fingerprint
+from eqsat._core.encoding import NEWEST_FORMAT, decode, encode, fingerprint, format_of
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.plan import Plan
@@ -23,7 +24,7 @@ from eqsat._core.support.storage import read_npy, recall, remember, replacing
 from eqsat._optimizer import Optimization, Progress, optimize
 from eqsat._settings import Settings
 
-FORMAT = 1
+_SOURCES = (".py", ".toml", ".h", ".cuh")
 _MAGIC = b"PK"  # No ONNX model starts so.
 
 
@@ -80,16 +81,23 @@ def cached_plan(
 @cache
 def _version() -> str:
     """The optimizer's own source, which tells two states of a checkout apart as well."""
-    root, digest = Path(__file__).parent, hashlib.sha256()
-    folders = root, root / "_core", root / "rules", root / "extract"
-    for path in (path for folder in folders for path in sorted(folder.glob("*.py"))):
-        digest.update(path.read_bytes())
+    return source_digest(Path(__file__).parent)
+
+
+def source_digest(root: Path) -> str:
+    digest = hashlib.sha256()
+    # In a checkout some folders are symbolic links, which `rglob` would not enter.
+    for folder, inner, names in os.walk(root, followlinks=True):
+        inner[:] = sorted(name for name in inner if name != "__pycache__")
+        for path in (Path(folder, name) for name in sorted(names) if name.endswith(_SOURCES)):
+            digest.update(f"{path.relative_to(root).as_posix()}\0".encode() + path.read_bytes())
     return digest.hexdigest()
 
 
 def _pack(file: IO[bytes], value: object, known: Sequence[Array]) -> None:
     arrays = list(known)
-    content = {"format": FORMAT, "rows": encode(value, arrays), "arrays": len(arrays)}
+    rows = encode(value, arrays)
+    content = {"format": format_of(rows), "rows": rows, "arrays": len(arrays)}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("plan.json"), json.dumps(content), zipfile.ZIP_DEFLATED)
         for number in range(len(known), len(arrays)):
@@ -100,6 +108,6 @@ def _pack(file: IO[bytes], value: object, known: Sequence[Array]) -> None:
 def _unpack(file: IO[bytes], known: Sequence[Array]) -> Any:
     with zipfile.ZipFile(file) as archive:
         content = json.loads(archive.read("plan.json"))
-        require_format(content["format"], FORMAT)
+        require_format(content["format"], NEWEST_FORMAT)
         own = (archive.read(f"{n}.npy") for n in range(len(known), content["arrays"]))
         return decode(content["rows"], [*known, *(read_npy(io.BytesIO(data)) for data in own)])

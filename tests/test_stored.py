@@ -14,6 +14,7 @@ import eqsat
 from eqsat import EqsatError
 from eqsat._core import encoding
 from eqsat._core.ir import ops
+from eqsat._stored import source_digest
 from tests.helpers import BACKENDS, SOFTMAX, model_of
 
 KEPT = Path(__file__).parent / "stored"
@@ -47,8 +48,27 @@ def test_a_plan_of_format_1_still_runs(backend, searches):
 
 def test_the_kept_plan_has_every_kind_of_row_and_every_op_can_be_saved():
     rows = json.loads(zipfile.ZipFile(KEPT / "format1.plan").read("plan.json"))["rows"]
-    assert {row[0] for row in rows} >= {kind.__name__ for kind in encoding._FIELDS}
-    assert set(ops.OPS) - encoding._FIELDS.keys() == {ops.Opaque, ops.Rowwise}
+    assert {row[0] for row in rows} >= encoding._FORMAT_1.keys()
+    assert set(ops.OPS) - encoding._TAGS.keys() == {ops.Opaque, ops.Rowwise}
+
+
+def test_tags_do_not_follow_the_names_of_classes(saved, monkeypatch):
+    monkeypatch.setattr(ops.Map, "__name__", "Renamed")
+    eqsat.load(saved).save(saved)
+    assert b'["Map", "mul"]' in zipfile.ZipFile(saved).read("plan.json")
+
+
+@pytest.mark.parametrize("name", ["a.py", "a/b/c.py", "linked/devices/d.toml", "a/e.cuh", "a/f.h"])
+def test_the_cache_key_sees_every_source_file(tmp_path, name):
+    (root := tmp_path / "package").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    (root / "linked").symlink_to(tmp_path / "elsewhere")
+    (root / name).parent.mkdir(parents=True, exist_ok=True)
+    digests = set()
+    for text in "1", "2":
+        (root / name).write_text(text)
+        digests.add(source_digest(root))
+    assert len(digests) == 2
 
 
 def test_the_commands_save_a_plan_and_run_it_with_no_search(cli, searches):
@@ -76,7 +96,7 @@ def test_damage_anywhere_is_refused_by_name_or_does_no_harm(saved):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format": 1', '"format": 2', "format is 2"), ('"c"', '"c); exit(0"', "damaged")],
+    [('"format": 1', '"format": 3', "format is 3"), ('"c"', '"c); exit(0"', "damaged")],
 )
 def test_a_newer_plan_or_one_with_code_in_it_is_refused(saved, old, new, message):
     rewrite(saved, lambda text: text.replace(old, new))

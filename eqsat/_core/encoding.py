@@ -1,7 +1,7 @@
 """Graphs and plans as a table of plain values, in which what is shared stands once.
 
 A row is a tag and the arguments of a constructor. A list is a tuple, and `{"row": n}` is an earlier
-row. Users keep these in files, so a change to `_FIELDS` needs a new format and a migration.
+row. Users keep these in files, so a change to a row needs a new format and a migration.
 """
 
 import hashlib
@@ -22,63 +22,73 @@ from eqsat._core.plan import kernel, plan, products
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.storage import in_chunks
 
-_FIELDS: dict[type, str] = {
-    range: "start stop step",
-    DType: "name",
-    Reduction: "name",
-    Number: "dtype bits",
-    TensorType: "dtype shape",
-    ops.Input: "name type is_masked",
-    ops.Constant: "value",
-    ops.Fill: "value shape",
-    ops.Iota: "shape",
-    ops.Map: "name",
-    ops.Cast: "dtype implicit",
-    ops.Reshape: "shape",
-    ops.Transpose: "perm",
-    ops.Roll: "axis shift",
-    ops.Broadcast: "shape",
-    ops.Slice: "ranges",
-    ops.Strided: "start runs shape",
-    ops.Concat: "axis",
-    ops.Gather: "axis",
-    ops.Reduce: "kind axes",
-    ops.MatMul: "turn_a turn_b",
-    Node: "op operands type",
-    Graph: "inputs outputs output_names",
-    index.Variable: "name size",
-    index.Quotient: "of by",
-    index.Remainder: "of by",
-    index.Clamp: "of bounds",
-    index.Index: "terms offset",
-    access.Table: "start stride size",
-    kernel.Buffer: "number dtype size",
-    kernel.Immediate: "value",
-    kernel.Position: "index",
-    kernel.Load: "buffer index",
-    kernel.Lookup: "buffer table *operands",
-    kernel.Apply: "op *operands",
-    kernel.Select: "index *operands",
-    kernel.RowReduce: "kind columns *operands",
-    kernel.GroupReduce: "kind group columns *operands",
-    kernel.Sharing: "columns rows fold",
-    kernel.Store: "buffer layout value sharing",
-    kernel.Kernel: "stores",
-    schedule.Strands: "stretches apart",
-    schedule.Rows: "row_threads column_threads lanes row_lanes across held registers spread "
-    "cluster anchor strands",
-    schedule.Side: "size tile lanes",
-    schedule.Tiles: "read write staged threads",
-    products.Placed: "buffer start shape strides",
-    products.Product: "a b result",
-    plan.Shaped: "buffer shape",
-    plan.Bundle: "parts finisher",
-    plan.Copy: "source target",
-    plan.Segment: "kernel schedule",
-    plan.Step: "work segments bytes_moved predicted_us",
-    plan.Plan: "inputs constants steps outputs always_round",
+# The rows that each format added: their tags, which outlive any renaming of a class, and arguments.
+_FORMAT_1: dict[str, tuple[type, str]] = {
+    "range": (range, "start stop step"),
+    "DType": (DType, "name"),
+    "Reduction": (Reduction, "name"),
+    "Number": (Number, "dtype bits"),
+    "TensorType": (TensorType, "dtype shape"),
+    "Input": (ops.Input, "name type is_masked"),
+    "Constant": (ops.Constant, "value"),
+    "Fill": (ops.Fill, "value shape"),
+    "Iota": (ops.Iota, "shape"),
+    "Map": (ops.Map, "name"),
+    "Cast": (ops.Cast, "dtype implicit"),
+    "Reshape": (ops.Reshape, "shape"),
+    "Transpose": (ops.Transpose, "perm"),
+    "Roll": (ops.Roll, "axis shift"),
+    "Broadcast": (ops.Broadcast, "shape"),
+    "Slice": (ops.Slice, "ranges"),
+    "Strided": (ops.Strided, "start runs shape"),
+    "Concat": (ops.Concat, "axis"),
+    "Gather": (ops.Gather, "axis"),
+    "Reduce": (ops.Reduce, "kind axes"),
+    "MatMul": (ops.MatMul, "turn_a turn_b"),
+    "Node": (Node, "op operands type"),
+    "Graph": (Graph, "inputs outputs output_names"),
+    "Variable": (index.Variable, "name size"),
+    "Quotient": (index.Quotient, "of by"),
+    "Remainder": (index.Remainder, "of by"),
+    "Clamp": (index.Clamp, "of bounds"),
+    "Index": (index.Index, "terms offset"),
+    "Table": (access.Table, "start stride size"),
+    "Buffer": (kernel.Buffer, "number dtype size"),
+    "Immediate": (kernel.Immediate, "value"),
+    "Position": (kernel.Position, "index"),
+    "Load": (kernel.Load, "buffer index"),
+    "Lookup": (kernel.Lookup, "buffer table *operands"),
+    "Apply": (kernel.Apply, "op *operands"),
+    "Select": (kernel.Select, "index *operands"),
+    "RowReduce": (kernel.RowReduce, "kind columns *operands"),
+    "GroupReduce": (kernel.GroupReduce, "kind group columns *operands"),
+    "Sharing": (kernel.Sharing, "columns rows fold"),
+    "Store": (kernel.Store, "buffer layout value sharing"),
+    "Kernel": (kernel.Kernel, "stores"),
+    "Strands": (schedule.Strands, "stretches apart"),
+    "Rows": (
+        schedule.Rows,
+        "row_threads column_threads lanes row_lanes across held registers spread "
+        "cluster anchor strands",
+    ),
+    "Side": (schedule.Side, "size tile lanes"),
+    "Tiles": (schedule.Tiles, "read write staged threads"),
+    "Placed": (products.Placed, "buffer start shape strides"),
+    "Product": (products.Product, "a b result"),
+    "Shaped": (plan.Shaped, "buffer shape"),
+    "Bundle": (plan.Bundle, "parts finisher"),
+    "Copy": (plan.Copy, "source target"),
+    "Segment": (plan.Segment, "kernel schedule"),
+    "Step": (plan.Step, "work segments bytes_moved predicted_us"),
+    "Plan": (plan.Plan, "inputs constants steps outputs always_round"),
 }
-_CONSTRUCTORS: dict[str, Any] = {kind.__name__: kind for kind in _FIELDS} | {
+_FORMAT_2: dict[str, tuple[type, str]] = {}  # The schedules of targets other than the GPU.
+NEWEST_FORMAT = 2
+
+_ROWS = _FORMAT_1 | _FORMAT_2
+_TAGS = {kind: tag for tag, (kind, _) in _ROWS.items()}
+_TAGS |= {bytes: "bytes", dict: "dict"}
+_CONSTRUCTORS: dict[str, Any] = {tag: kind for tag, (kind, _) in _ROWS.items()} | {
     "DType": DType.__getitem__,
     "Reduction": {kind.name: kind for kind in REDUCTIONS}.__getitem__,
     "Variable": lambda name, size: index.Variable({"r": "r", "c": "c"}[name], size),
@@ -134,6 +144,11 @@ def decode(rows: Sequence[Sequence[Any]], arrays: Sequence[Array]) -> Any:
     return made[-1]
 
 
+def format_of(rows: Sequence[Sequence[Any]]) -> int:
+    """The oldest that can hold the rows, so that older releases read all that they could run."""
+    return 2 if any(row[0] in _FORMAT_2 for row in rows) else 1
+
+
 def fingerprint(graph: Graph, arrays: list[Array]) -> str:
     """Equal for equal graphs with equal weights, which are added to `arrays`."""
     digest = hashlib.sha256(json.dumps(encode(graph, arrays)).encode())
@@ -145,14 +160,14 @@ def fingerprint(graph: Graph, arrays: list[Array]) -> str:
 
 
 def _tag(value: object) -> str:
-    return "array" if isinstance(value, np.ndarray) else type(value).__name__
+    return "array" if isinstance(value, np.ndarray) else _TAGS[type(value)]
 
 
 def _arguments(value: object) -> list[object]:
     if isinstance(value, bytes | dict):
         return [value.hex()] if isinstance(value, bytes) else list(value.items())
     found: list[object] = []
-    for name in _FIELDS[type(value)].split():
+    for name in _ROWS[_tag(value)][1].split():
         found += getattr(value, name[1:]) if name[0] == "*" else [getattr(value, name)]
     return found
 
