@@ -19,14 +19,15 @@ from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
-from eqsat.extract.fusion.pricing import Pricer
+from eqsat.extract._targets import pricer_for
 from eqsat.extract.fusion.unfused import Operand, lower
+from eqsat.extract.gpu.target import FACTORS
 from eqsat.extract.solve.problem import Option, Problem
 from eqsat.extract.solve.selection import select
 from eqsat.rules._catalog import RULES, groups_of
 
 GROUPS = groups_of(RULES)
-MODEL = Pricer(profile("h100"))
+MODEL = pricer_for(profile("h100"))
 
 
 def alone_us(node: Node) -> float:
@@ -73,7 +74,7 @@ def in_sequence(graph: Graph) -> Plan:
     """Each group is a pass. The view rules tidy up within each, as a canonicaliser would."""
     for group in GROUPS[:-1]:
         rules = [rule for rule in RULES if rule.group in (group, "views")]
-        graph = cheapest_graph(graph, saturate(graph, rules, Budget()).egraph)
+        graph = cheapest_graph(graph, saturate(graph, rules, FACTORS, Budget()).egraph)
     return optimize(graph, Settings(profile("h100"), disable=GROUPS[1:-1])).after
 
 

@@ -14,8 +14,8 @@ from eqsat._program import Program
 from eqsat._rewriter import rewrite
 from eqsat._settings import PathLike, Settings, settings_of
 from eqsat._stored import cached_plan
-from eqsat.extract.gpu.models import CostModel
 from eqsat.extract.solve.extractors import Extractor
+from eqsat.extract.target import CostModel
 from eqsat.runtime._backends import resolve_backend
 
 
@@ -61,7 +61,8 @@ class EGraph:
     """A saturated model, which serves any device and cost model. Only `saturate` makes one."""
 
     def __init__(self, _search: Search, _settings: Settings, /) -> None:
-        self._search, self._budget = _search, _settings.budget
+        self._graph, self._settings = _search.graph, _settings
+        self._searches = {_search.factors: _search}
 
     def extract(
         self,
@@ -76,8 +77,12 @@ class EGraph:
         settings = settings_of(
             device, cost_model=cost_model, extractor=extractor, autotune=autotune
         )
-        result = extract(self._search, replace(settings, budget=self._budget))
-        return Program(self._search.graph, result.after, chosen)
+        if settings.factors not in self._searches:  # Each target splits reductions its own way.
+            again = replace(self._settings, device=settings.device)
+            self._searches[settings.factors] = search(self._graph, again)
+        found = self._searches[settings.factors]
+        result = extract(found, replace(settings, budget=self._settings.budget))
+        return Program(self._graph, result.after, chosen)
 
 
 def saturate(

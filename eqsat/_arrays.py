@@ -10,7 +10,8 @@ import numpy as np
 
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.support.errors import EqsatError
-from eqsat.runtime.cuda.backend import is_gpu_array, require_gpu
+from eqsat.runtime.cuda.backend import is_gpu_array
+from eqsat.runtime.cuda.detection import require_gpu
 
 _CUDA = 2  # DLPack's number for that kind of device.
 

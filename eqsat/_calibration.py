@@ -1,19 +1,18 @@
-"""Times alternative plans on the GPU: of micro-kernels to fit a profile, and of others to score."""
+"""Times alternative plans: of micro-kernels to fit a profile, and of other graphs to score."""
 
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
-from eqsat._core.ir import builder, composites
+from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.ir.graph import Graph, Node
-from eqsat._core.ir.reductions import SUM
+from eqsat._core.ir.graph import Graph
 from eqsat._inputs import Signature
 from eqsat._optimizer import Progress, optimize
 from eqsat._settings import Settings
+from eqsat._toolchains import Toolchain, toolchain_of
 from eqsat.extract.tuning.alternatives import ranked_plans
 from eqsat.extract.tuning.measurements import Measurement
-from eqsat.runtime.cuda.timing import Timer
+from eqsat.runtime._timing import Timer
 
 SECONDS = 150  # No further graph is begun after so long.
 BEST_PLANS = 4  # The likely winners decide the regret,
@@ -21,42 +20,16 @@ OTHER_PLANS = 4  # and the poor plans show what each resource costs.
 HELD_OUT = 4  # One shape in so many is kept for scoring.
 
 
-def _arithmetic(x: Node) -> Node:
-    for _ in range(6):
-        x = builder.apply("tanh", x)
-    return x
-
-
-KERNELS: dict[str, Callable[[Node], Node]] = {
-    "copy": partial(builder.apply, "neg"),
-    "row_sum": lambda x: builder.reduce(SUM, x, [1]),
-    "column_sum": lambda x: builder.reduce(SUM, x, [0]),
-    "softmax": lambda x: composites.softmax(x, [1]),
-    "transpose": lambda x: builder.transpose(x, (1, 0)),
-    "arithmetic": _arithmetic,
-}
-SHAPES = [
-    (6144, 3072),
-    (48, 384),
-    (12, 786_432),
-    (1536, 1280),
-    (393_216, 48),
-    (384, 49_152),
-    (192, 6144),
-    (96, 163_840),
-]
-
-
-def micro_kernels() -> Iterator[tuple[str, str, Graph]]:
-    for number, shape in enumerate(SHAPES, 1):
+def micro_kernels(toolchain: Toolchain) -> Iterator[tuple[str, str, Graph]]:
+    for number, shape in enumerate(toolchain.shapes, 1):
         x = builder.placeholder("x", DType.F16 if number % 3 == 0 else DType.F32, shape)
-        for name, make in KERNELS.items():
+        for name, make in toolchain.kernels.items():
             yield name, "fit" if number % HELD_OUT else "score", Graph((x,), (make(x),), ("y",))
 
 
 def calibrated(settings: Settings, timer: Timer, progress: Progress) -> Iterator[Measurement]:
     deadline = time.monotonic() + SECONDS
-    for name, use, graph in micro_kernels():
+    for name, use, graph in micro_kernels(toolchain_of(settings.device)):
         if time.monotonic() < deadline:
             yield from measured(name, use, graph, settings, timer, progress)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.saturation import Saturation, saturate
 from eqsat._core.ir.graph import Graph
 from eqsat._core.ir.numerics import has_ties, must_always_round
@@ -16,13 +17,13 @@ from eqsat._core.plan.plan import Plan
 from eqsat._core.support.storage import cached
 from eqsat._inputs import Signature
 from eqsat._settings import Settings
-from eqsat.extract.fusion.pricing import Pricer
+from eqsat._toolchains import toolchain_of
+from eqsat.extract._profile import Profile
+from eqsat.extract._targets import pricer_for
 from eqsat.extract.fusion.search import Extraction, Parts, Selection
-from eqsat.extract.gpu.device import Device
+from eqsat.extract.target import AnyTarget
 from eqsat.extract.tuning.alternatives import described, ranked_plans
 from eqsat.rules._catalog import enabled_rules
-from eqsat.runtime.cuda.backend import gpu_name
-from eqsat.runtime.cuda.timing import Timer
 
 Progress: TypeAlias = Callable[[str], None]
 
@@ -34,11 +35,15 @@ class Solved(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """A graph's e-graphs, one for each kind of piece. They serve any device and any cost model."""
+    """A graph's e-graphs, one for each kind of piece.
+
+    They serve any cost model, and any device whose target offers the same `factors`.
+    """
 
     graph: Graph
     pieces: list[Piece]
     solved: dict[Hashable, Solved]
+    factors: Factors
     is_exact: bool
     seconds: float
 
@@ -75,8 +80,13 @@ class Optimization:
     seconds: float
 
     @property
-    def device(self) -> Device:
-        return self.extraction.pricer.device
+    def device(self) -> Profile:
+        device: Profile = self.extraction.pricer.device
+        return device
+
+    @property
+    def target(self) -> AnyTarget:
+        return self.extraction.pricer.target
 
 
 def search(graph: Graph, settings: Settings, progress: Progress = lambda _: None) -> Search:
@@ -89,8 +99,9 @@ def search(graph: Graph, settings: Settings, progress: Progress = lambda _: None
         if piece.key not in solved:
             seconds = max(start + settings.budget.seconds / 2 - time.monotonic(), 0)
             budget = replace(settings.budget, seconds=seconds)
-            solved[piece.key] = Solved(piece, saturate(piece.graph, rules, budget, progress))
-    return Search(graph, pieces, solved, exact, time.monotonic() - start)
+            saturation = saturate(piece.graph, rules, settings.factors, budget, progress)
+            solved[piece.key] = Solved(piece, saturation)
+    return Search(graph, pieces, solved, settings.factors, exact, time.monotonic() - start)
 
 
 def extraction_of(found: Search, settings: Settings) -> Extraction:
@@ -99,7 +110,7 @@ def extraction_of(found: Search, settings: Settings) -> Extraction:
         found.pieces,
         {key: (piece, saturation.egraph) for key, (piece, saturation) in found.solved.items()},
         found.is_exact or must_always_round(found.graph),
-        Pricer(settings.device, settings.cost_model),
+        pricer_for(settings.device, settings.cost_model),
         settings.extractor,
         time.monotonic() - found.seconds + settings.budget.seconds,
     )
@@ -127,15 +138,17 @@ def optimize(graph: Graph, settings: Settings, progress: Progress = lambda _: No
 
 
 def _fastest(extraction: Extraction, best: Parts, count: int) -> tuple[Plan, Parts]:
-    """The winner is remembered, for these plans on this kind of GPU."""
+    """The winner is remembered, for these plans on this kind of processor."""
     rivals = list(itertools.islice(ranked_plans(extraction, best), count))
+    target, device = extraction.pricer.target, extraction.pricer.device
+    toolchain = toolchain_of(device)
 
     def timed() -> bytes:
-        timer = Timer()
+        timer = toolchain.timer(device)
         inputs = timer.uploaded(Signature(extraction.graph).draw())
         times_us = [timer.plan(plan, inputs, by_step=False).total_us for plan, _ in rivals]
         return b"%d" % times_us.index(min(times_us))
 
     types = [x.type for x in extraction.graph.inputs]
-    key = repr((gpu_name(), types, [described(plan) for plan, _ in rivals]))
+    key = repr((toolchain.hardware(), types, [described(plan, target) for plan, _ in rivals]))
     return rivals[int(cached("tuned", key, timed))]

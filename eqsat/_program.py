@@ -10,6 +10,7 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
 from eqsat._settings import PathLike
 from eqsat._stored import load_plan, save_plan
+from eqsat._toolchains import runnable_on
 from eqsat.runtime._backends import MACHINES, resolve_backend
 from eqsat.runtime._executor import Executor
 
@@ -18,9 +19,9 @@ class Program:
     """An optimised graph, ready to run. Only eqsat makes one. It prints as its plan."""
 
     def __init__(self, _graph: Graph, _plan: Plan, _backend: str, /) -> None:
-        self._graph, self._plan, self._backend = _graph, _plan, _backend
+        self._graph, self._plan, self._backend = _graph, runnable_on(_backend, _plan), _backend
         self._signature = Signature(_graph)
-        self._executor = Executor(_plan, MACHINES[_backend](_plan))
+        self._executor = Executor(self._plan, MACHINES[_backend](self._plan))
 
     @property
     def backend(self) -> str:

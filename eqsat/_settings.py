@@ -6,39 +6,48 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Rule
 from eqsat._core.egraph.saturation import Budget
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.plugins import name_of, plugged_in
-from eqsat.extract.gpu.device import Device, device_for, device_named
-from eqsat.extract.gpu.models import MODELS, CostModel, analytic
+from eqsat._toolchains import TOOLCHAINS, toolchain_of
+from eqsat.extract._profile import Profile
+from eqsat.extract._profile_files import profile_named
+from eqsat.extract._targets import MODELS, TARGETS, analytic, target_of
 from eqsat.extract.solve.extractors import EXTRACTORS, Extractor
+from eqsat.extract.target import CostModel
 from eqsat.extract.tuning.measurements import read_measurements
 from eqsat.rules._catalog import RULES, all_rules, enabled_rules
 from eqsat.runtime._backends import resolve_backend
-from eqsat.runtime.cuda.backend import gpu_attributes, gpu_name
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+DEFAULT_TARGET = "gpu"
 
-def profile(name: PathLike | None = None) -> Device:
-    if name is not None:
-        return device_named(str(name))
-    return device_for(gpu, gpu_attributes()) if (gpu := gpu_name()) else device_named("h100")
+
+def profile(name: PathLike | None = None) -> Profile:
+    """A target's name stands for its processor at hand."""
+    given = DEFAULT_TARGET if name is None else str(name)
+    if toolchain := TOOLCHAINS.get(given.lower()):
+        return toolchain.profile()
+    named: Profile = profile_named(given, TARGETS)
+    return named
 
 
 def cost_model_of(given: str | CostModel, measurements: PathLike = "measurements.csv") -> CostModel:
     if isinstance(given, str) and given.partition(":")[0] == "fitted":
         from eqsat.extract.tuning.fitting import fitted_model  # SciPy is slow to import.
 
-        return fitted_model(read_measurements(Path(given.partition(":")[2] or measurements)))
+        path = Path(given.partition(":")[2] or measurements)
+        return fitted_model(read_measurements(path, TARGETS), target_of)
     model: CostModel = plugged_in("cost model", given, MODELS | {"fitted": None})
     return model
 
 
 @dataclass(frozen=True)
 class Settings:
-    device: Device = field(default_factory=profile)
+    device: Profile = field(default_factory=profile)
     exact: bool = False
     disable: Collection[str] = ()
     budget: Budget = field(default_factory=Budget)
@@ -47,6 +56,10 @@ class Settings:
     extractor: Extractor = EXTRACTORS["auto"]
     autotune: int = 1
     key: str | None = None  # All that decides the plan, unless code of the user's has a say.
+
+    @property
+    def factors(self) -> Factors:
+        return target_of(self.device).factors(self.device)
 
     def without(self, names: Collection[str], rounds: int) -> "Settings":
         budget = replace(self.budget, rounds=rounds)
@@ -66,14 +79,17 @@ def settings_of(
     """From what users pass. Whatever is wrong with it is said now, before any work."""
     if not isinstance(autotune, int) or autotune < 1:
         raise EqsatError(f"autotune is the number of plans to time, 1 or more, got {autotune!r}")
-    if autotune > 1 and not gpu_name():
-        raise EqsatError("autotuning times plans on a GPU, and none was found; leave it out")
+    chosen = profile(device)
+    hardware = autotune > 1 and toolchain_of(chosen).hardware()
+    if autotune > 1 and not hardware:
+        kind = target_of(chosen).name.upper()
+        raise EqsatError(f"autotuning times plans on a {kind}, and none was found; leave it out")
     names = (disable,) if isinstance(disable, str) else tuple(disable)
     files = list(map(Path, [rules] if isinstance(rules, str | os.PathLike) else rules))
     known = all_rules(files)
     enabled_rules(known, exact, names)
     settings = Settings(
-        profile(device),
+        chosen,
         exact,
         names,
         budget_of(time_limit),
@@ -86,9 +102,7 @@ def settings_of(
         return settings
     searched = bool(exact), sorted(names), [path.read_bytes() for path in files]
     extracted = settings.device, name_of(settings.cost_model), name_of(settings.extractor)
-    return replace(
-        settings, key=repr((searched, extracted, autotune > 1 and (autotune, gpu_name())))
-    )
+    return replace(settings, key=repr((searched, extracted, hardware and (autotune, hardware))))
 
 
 class Options(TypedDict, total=False):

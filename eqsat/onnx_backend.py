@@ -21,7 +21,7 @@ from eqsat._optimizer import optimize
 from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat.runtime._backends import resolve_backend
-from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.detection import gpu_name
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
 

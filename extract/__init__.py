@@ -3,8 +3,9 @@
 The names in `__all__` are what a cost model of your own needs. The rest is private.
 """
 
+from eqsat.extract._targets import analytic
 from eqsat.extract.gpu.device import Device
 from eqsat.extract.gpu.features import Features
-from eqsat.extract.gpu.models import CostModel, analytic
+from eqsat.extract.target import CostModel
 
 __all__ = ["CostModel", "Device", "Features", "analytic"]

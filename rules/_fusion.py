@@ -5,6 +5,7 @@ No e-node stands for a fused region. Each value is either loaded or inlined, and
 
 from collections.abc import Iterator
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Equation, Group, Ration, Stage, equal
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import (
@@ -22,7 +23,6 @@ from eqsat._core.egraph.terms import (
     row_reduce,
     select,
 )
-from eqsat._core.gpu.schedule import GROUPS
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
 from eqsat._core.index.expressions import Variable
@@ -94,12 +94,12 @@ def inline_reduce(x: Tensor, op: Reduce, a: Access) -> Equation:
 
 
 @rule
-def inline_group_reduce(x: Tensor, op: Reduce, a: Access) -> Equation:
+def inline_group_reduce(x: Tensor, op: Reduce, a: Access, factors: Factors) -> Equation:
     """A result that as many neighbouring columns read as went into it is reduced by those."""
     group = op.length(x.shape)
     member = load(x, simple(through_group_reduce(op, x.shape, a)))
     reduced = group_reduce(op.kind, group, columns(a), member)
-    guards = [never(op.kind.finds_position), is_per_group(a, group)]
+    guards = [never(op.kind.finds_position), is_per_group(a, group, factors)]
     return equal(load(apply(op, x), a), reduced, when=guards, at_most=rationed(op, x.shape))
 
 
@@ -127,9 +127,9 @@ def is_per_row(a: Access) -> bool:
 
 
 @computed
-def is_per_group(a: Access, group: int) -> bool:
+def is_per_group(a: Access, group: int, factors: Factors) -> bool:
     """A kernel of one flat row has the same in a reduction's own rows."""
-    return group in GROUPS and len(a.sizes) == 2 and access.by_group(a, group) is not None
+    return group in factors.groups and len(a.sizes) == 2 and access.by_group(a, group) is not None
 
 
 @computed

@@ -7,11 +7,11 @@ reduction to the tensors around it, and each of those may be stored by a kernel 
 import math
 from collections.abc import Iterator
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.notes import IN_ROWS
 from eqsat._core.egraph.rule import Equation, Group, Ration, Stage, equal, infers
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Note, Tensor, Tensors, apply, load, noted, store
-from eqsat._core.gpu.schedule import GROUPS
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
 from eqsat._core.index.expressions import variable
@@ -56,10 +56,10 @@ def store_where_read(x: Tensor, a: Access) -> Equation:
 
 
 @rule(stage=Stage.INLINE)
-def store_by_group(x: Tensor, a: Access) -> Equation:
+def store_by_group(x: Tensor, a: Access, factors: Factors) -> Equation:
     """Likewise if it reads each element once for a group of columns, as it does a group's scale."""
     value = load(x, a)
-    return equal(x, store(value, a, like=x, sharing=in_groups(a, x.size)), given=value)
+    return equal(x, store(value, a, like=x, sharing=in_groups(a, x.size, factors)), given=value)
 
 
 @rule
@@ -142,9 +142,9 @@ def is_row_layout(a: Access, shape: Shape) -> bool:
 
 
 @computed
-def in_groups(a: Access, size: int) -> Sharing | None:
+def in_groups(a: Access, size: int, factors: Factors) -> Sharing | None:
     group = access.rows(a) * access.columns(a) // size
-    once = access.by_group(a, group) if group in GROUPS and len(a.sizes) == 2 else None
+    once = access.by_group(a, group) if group in factors.groups and len(a.sizes) == 2 else None
     return Sharing(columns=group) if once and access.is_layout(once, size) else None
 
 

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.notes import IN_ROWS
 from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
 from eqsat._core.egraph.symbols import computed, each
@@ -36,16 +37,7 @@ from eqsat._core.support.integers import ceil_div
 
 rule = Group("split", Stage.ONCE)
 
-# The ladder does not depend on the device, so one e-graph serves every cost model.
-LADDER = (4, 16, 64, 256, 1024)
-MAX_RUNGS = 4
-MIN_PART = 32
-MAX_PARTIALS = 1 << 14  # Far more rows than any GPU runs blocks at once.
-COLUMNS_PER_BLOCK = 16  # Roughly how many kept columns one block takes in a column reduction.
-ALIGNMENT = 16  # Parts of a multiple of this length keep 16-byte loads aligned, in any type.
-HELD_PART = 1 << 14  # However many rows there are, they may be cut to a length that a block holds.
-BLOCKS = (4, 128, 256, 1024)  # The ladder for parts that are a block's share of the rows.
-MIN_OWNED_ROWS = 3
+MAX_ROW_RUNGS = 3
 
 
 @dataclass(frozen=True)
@@ -106,29 +98,29 @@ def in_parts(x: Tensor, kind: Reduction, split: Split) -> Tensor:
     return concat(wide, fill(identity(kind, wide.dtype), split.padding), 1).reshape(split.cut)
 
 
-def in_two_steps(x: Tensor, kind: Reduction, axes: Axes, when: bool) -> Equation:
+def in_two_steps(x: Tensor, kind: Reduction, axes: Axes, factors: Factors, when: bool) -> Equation:
     whole = x.reduce(kind, axes)
-    partials = in_parts(x, kind, each(splits(x.shape, axes))).reduce(kind, WITHIN_PART)
+    partials = in_parts(x, kind, each(splits(x.shape, axes, factors))).reduce(kind, WITHIN_PART)
     combined = partials.reduce(kind, AMONG_PARTS)
     return equal(whole, carried_as(combined.reshape(whole.shape), x.dtype), when=when)
 
 
 @rule(Mark.REORDERING)
-def split_rounding(x: Tensor, kind: Reduction, axes: Axes) -> Equation:
+def split_rounding(x: Tensor, kind: Reduction, axes: Axes, factors: Factors) -> Equation:
     """Sums and products of floats."""
-    return in_two_steps(x, kind, axes, when=kind.rounds(x.dtype))
+    return in_two_steps(x, kind, axes, factors, when=kind.rounds(x.dtype))
 
 
 @rule
-def split_exact(x: Tensor, kind: Reduction, axes: Axes) -> Equation:
+def split_exact(x: Tensor, kind: Reduction, axes: Axes, factors: Factors) -> Equation:
     """Max, min, all and any, and sums and products of integers."""
-    return in_two_steps(x, kind, axes, when=folds_exactly(kind, x.dtype))
+    return in_two_steps(x, kind, axes, factors, when=folds_exactly(kind, x.dtype))
 
 
 @rule
-def split_position(x: Tensor, kind: Reduction, axes: Axes) -> Equation:
+def split_position(x: Tensor, kind: Reduction, axes: Axes, factors: Factors) -> Equation:
     """Argmax and argmin: the position within the first of the best parts."""
-    whole, split = x.reduce(kind, axes), each(splits(x.shape, axes))
+    whole, split = x.reduce(kind, axes), each(splits(x.shape, axes, factors))
     parts, number = in_parts(x, kind, split), iota(split.one_per_part)
     best = parts.reduce(extreme(kind), WITHIN_PART)
     winner = best.reduce(kind, AMONG_PARTS).broadcast(best.shape)
@@ -139,9 +131,11 @@ def split_position(x: Tensor, kind: Reduction, axes: Axes) -> Equation:
 
 
 @rule(Mark.REORDERING)
-def split_beside_rows(x: Tensor, kind: Reduction, axes: Axes, a: Access) -> Equation:
+def split_beside_rows(
+    x: Tensor, kind: Reduction, axes: Axes, a: Access, factors: Factors
+) -> Equation:
     """A column reduction's partials can come from a kernel that walks the tensor's rows."""
-    whole, split = x.reduce(kind, axes), each(splits_of_rows(x.shape, axes, a))
+    whole, split = x.reduce(kind, axes), each(splits_of_rows(x.shape, axes, a, factors))
     partials = in_parts(x, kind, split).reduce(kind, WITHIN_PART)
     folded = store(load(widened(x), a), split.by_part, partials, folding(kind, split))
     combined = both(partials, folded).reduce(kind, AMONG_PARTS).reshape(whole.shape)
@@ -158,12 +152,12 @@ def for_each_part(statistic: Tensor, split: Split, shape: Shape) -> Tensor:
 
 
 @rule(Mark.REORDERING)
-def split_softmax(x: Tensor, axes: Axes) -> Iterator[Equation]:
+def split_softmax(x: Tensor, axes: Axes, factors: Factors) -> Iterator[Equation]:
     """Σ exp(x - m) is Σ sₚ·exp(mₚ - m), where each part's sₚ needs only its own maximum mₚ.
 
     A part that is masked throughout is shifted by 0, since -inf less -inf is NaN.
     """
-    split, top = each(splits(x.shape, axes)), x.reduce(MAX, axes)
+    split, top = each(splits(x.shape, axes, factors)), x.reduce(MAX, axes)
     parts = in_parts(x, MAX, split)
     tops = parts.reduce(MAX, WITHIN_PART)
     sums = apply("exp", parts - finite(tops).broadcast(parts.shape)).reduce(SUM, WITHIN_PART)
@@ -175,7 +169,7 @@ def split_softmax(x: Tensor, axes: Axes) -> Iterator[Equation]:
 
 
 @rule(Mark.REORDERING)
-def split_variance(x: Tensor, axes: Axes) -> Iterator[Equation]:
+def split_variance(x: Tensor, axes: Axes, factors: Factors) -> Iterator[Equation]:
     """Σ (x - μ)² comes from each part's deviations d = x - μₚ around its own mean."""
     for is_half in False, True:
         wide = widened if is_half else lambda y: y
@@ -184,7 +178,7 @@ def split_variance(x: Tensor, axes: Axes) -> Iterator[Equation]:
         deviation = x - mean.broadcast(x.shape)
         whole = wide(deviation * deviation).reduce(SUM, axes)
         for is_ragged in False, True:
-            split = each(only(splits(x.shape, axes), is_ragged))
+            split = each(only(splits(x.shape, axes, factors), is_ragged))
             total = squares_by_parts(x, mean, split, is_ragged).reshape(whole.shape)
             yield equal(whole, total, when=[x.dtype.is_float, x.dtype.is_half == is_half])
 
@@ -211,20 +205,22 @@ def squares_by_parts(x: Tensor, mean: Tensor, split: Split, is_ragged: bool) -> 
 
 
 @computed
-def splits(shape: Shape, axes: Axes) -> list[Split]:
+def splits(shape: Shape, axes: Axes, factors: Factors) -> list[Split]:
     trailing = range(max(axes, default=-1) + 1, len(shape))
     leading = [axis for axis in range(trailing.start) if axis not in axes]
     outer, length, inner = (math.prod(shape[a] for a in part) for part in (leading, axes, trailing))
-    rows = outer * ceil_div(inner, COLUMNS_PER_BLOCK)
-    rungs = [n for n in LADDER if n * MIN_PART <= length and n * rows <= MAX_PARTIALS]
-    if not rungs and length > 2 * HELD_PART:
-        rungs = [ceil_div(length, HELD_PART)]
+    rows = outer * ceil_div(inner, factors.columns_per_task)
+    rungs = [n for n in factors.ladder if n * factors.min_part <= length]
+    rungs = [n for n in rungs if n * rows <= factors.max_partials]
+    if not rungs and length > 2 * factors.held_part:
+        rungs = [ceil_div(length, factors.held_part)]
     perm = (*leading, *axes, *trailing)
-    return [Split(perm, outer, length, inner, part_length(length, n)) for n in rungs[-MAX_RUNGS:]]
+    lengths = [part_length(length, n, factors.alignment) for n in rungs[-factors.max_rungs :]]
+    return [Split(perm, outer, length, inner, part) for part in lengths]
 
 
 @computed
-def splits_of_rows(shape: Shape, axes: Axes, a: Access) -> list[Split]:
+def splits_of_rows(shape: Shape, axes: Axes, a: Access, factors: Factors) -> list[Split]:
     """None unless the rows of `a` are just what is reduced, in order."""
     length, inner = access.rows(a), access.columns(a)
     leading = all(
@@ -233,12 +229,13 @@ def splits_of_rows(shape: Shape, axes: Axes, a: Access) -> list[Split]:
     if (
         not leading
         or length != math.prod(shape[axis] for axis in axes)
-        or not 1 < inner <= 2 * HELD_PART
+        or not 1 < inner <= factors.max_folded_columns
     ):
         return []
     if a is not access.in_rows((length, inner), [1]):
         return []
-    lengths = [ceil_div(length, n) for n in BLOCKS if n * MIN_OWNED_ROWS <= length][-3:]
+    rungs = [n for n in factors.row_ladder if n * factors.min_owned_rows <= length]
+    lengths = [ceil_div(length, n) for n in rungs[-MAX_ROW_RUNGS:]]
     return [Split(tuple(range(len(shape))), 1, length, inner, rows) for rows in lengths]
 
 
@@ -247,11 +244,11 @@ def folding(kind: Reduction, split: Split) -> Sharing | None:
     return None if kind.finds_position else Sharing(rows=split.part_length, fold=kind)
 
 
-def part_length(length: int, parts: int) -> int:
+def part_length(length: int, parts: int, alignment: int) -> int:
     """For about that many parts: a length that needs no padding if there is one, and aligned."""
-    unit = math.gcd(length, ALIGNMENT)
+    unit = math.gcd(length, alignment)
     exact = (length // n for n in range(parts, 2 * parts) if length % (n * unit) == 0)
-    return next(exact, ceil_div(length, parts * ALIGNMENT) * ALIGNMENT)
+    return next(exact, ceil_div(length, parts * alignment) * alignment)
 
 
 @computed

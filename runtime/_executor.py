@@ -13,9 +13,10 @@ from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Copy, Plan, Step
 from eqsat._core.plan.products import Product
 from eqsat.runtime._arena import arena_of
-from eqsat.runtime.cuda.codegen import ARRIVED
 
 MAX_STREAMS = 8  # A thread keeps scratch space for so many.
+# Counts what has ended of a launch, which tells its finisher when to run. It is 0 between launches.
+ARRIVED = Buffer(-(1 << 62), DType.U32, 1)
 
 Memory: TypeAlias = Mapping[Buffer, Any]  # Dense arrays of NumPy's or CuPy's, of any shape.
 Action: TypeAlias = Callable[[Memory], None]

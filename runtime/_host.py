@@ -1,4 +1,4 @@
-"""Buffers in host memory, for the two back ends that need no GPU."""
+"""Buffers in host memory, for the back ends that need no GPU."""
 
 import math
 from collections.abc import Sequence
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.ir.dtypes import Array, DType, Shape, convert
 from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.products import Placed, Product
 from eqsat.runtime._executor import Action, Memory, in_order
+
+ALIGNMENT = 16  # Bytes. NumPy's own arrays have as much, so they need no copy.
 
 
 class HostMemory:
@@ -20,7 +21,7 @@ class HostMemory:
         return _aligned(math.prod(shape) * dtype.itemsize).view(dtype.numpy).reshape(shape)
 
     def adopt(self, array: Array) -> Array:
-        if array.flags.c_contiguous and array.ctypes.data % VECTOR_BYTES == 0:
+        if array.flags.c_contiguous and array.ctypes.data % ALIGNMENT == 0:
             return array
         dense = self.empty(array.shape, DType.of(array))
         dense[...] = array
@@ -50,6 +51,6 @@ def view_of(library: Any, dense: Any, x: Placed) -> Any:
 
 
 def _aligned(size: int) -> Array:
-    memory = np.full(size + VECTOR_BYTES, 0xFF, np.uint8)
-    start = -memory.ctypes.data % VECTOR_BYTES
+    memory = np.full(size + ALIGNMENT, 0xFF, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + size]

@@ -16,7 +16,7 @@ import numpy as np
 
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import Buffer
-from eqsat.runtime.cuda import timing as _timing
+from eqsat.runtime.cuda import timing
 from eqsat.runtime.cuda.codegen import Launch
 from eqsat.runtime.cuda.emulate import EmulatedModule
 
@@ -74,7 +74,6 @@ def gemm_strided_batched(handle, turn_a, turn_b, m, n, k, alpha, *rest):
 
 
 lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=as_strided))
-cublas = SimpleNamespace(gemmStridedBatchedEx=gemm_strided_batched)
 
 
 log = []  # What has reached the GPU: the name of each kernel, or "graph", with its stream.
@@ -160,27 +159,39 @@ def compile_using_nvrtc(source, options):
     return source.encode(), None
 
 
-device = SimpleNamespace(id=0, compute_capability="90", get_cublas_handle=lambda: "handle")
-device.attributes = {"ComputeCapabilityMajor": 9, "MultiProcessorCount": 132}
+class CUDARuntimeError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"CUDA error {status}")
+        self.status = status
+
+
+# CuPy has a key for each `cudaDevAttr` constant that it exports, and none for the capability.
+device = SimpleNamespace(id=0, compute_capability="90", attributes={"MultiProcessorCount": 132})
 cuda = SimpleNamespace(
     is_available=lambda: True,
     Device=lambda: device,
     Event=Event,
     Module=Module,
     Stream=Stream,
-    device=device,
+    cublas=SimpleNamespace(gemmStridedBatchedEx=gemm_strided_batched),
+    device=SimpleNamespace(get_cublas_handle=lambda: "handle"),
     get_current_stream=get_current_stream,
     get_elapsed_time=lambda start, end: 1000 * (end.seconds - start.seconds),
     compiler=SimpleNamespace(compile_using_nvrtc=compile_using_nvrtc),
     nvrtc=SimpleNamespace(getVersion=lambda: (13, 0)),
-    runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceProperties=lambda _: {"name": b"H200"}),
+    runtime=SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError,
+        driverGetVersion=lambda: 13000,
+        getDevice=lambda: 0,
+        getDeviceCount=lambda: 1,
+        getDeviceProperties=lambda _: {"name": b"H200"},
+    ),
 )
 
 
 def install(monkeypatch):
     log.clear()
-    monkeypatch.setattr(_timing, "FLUSH_BYTES", 1 << 14)
-    monkeypatch.setattr(_timing, "FLUSH_US", 1e9)
-    monkeypatch.setattr(_timing, "REPEATS", 1)
+    monkeypatch.setattr(timing, "FLUSH_BYTES", 1 << 14)
+    monkeypatch.setattr(timing, "FLUSH_US", 1e9)
+    monkeypatch.setattr(timing, "REPEATS", 1)
     monkeypatch.setitem(sys.modules, "cupy", sys.modules[__name__])
-    monkeypatch.setitem(sys.modules, "cupy_backends.cuda.libs.cublas", cublas)

@@ -23,10 +23,12 @@ from eqsat._onnx.model import read_model
 from eqsat._optimizer import extraction_of, optimize, search
 from eqsat._program import Program
 from eqsat._settings import Settings, profile
+from eqsat.extract import analytic
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.gpu.schedules import schedules
+from eqsat.extract.gpu.target import FACTORS, GPU
 from eqsat.rules._catalog import RULES
-from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.detection import gpu_name
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -112,7 +114,7 @@ def assert_gives(graph, inputs, expected, device="h100", **options):
 
 def reaches(start, goal, rules=RULES, beside=()):
     """Whether saturating `start`, with the nodes `beside` it, puts `goal` in the same class."""
-    egraph = saturate(graph_of(start, *beside), rules, Budget()).egraph
+    egraph = saturate(graph_of(start, *beside), rules, FACTORS, Budget()).egraph
     owners = {
         (enode.attributes[0], enode.children): number
         for number in egraph.types
@@ -140,10 +142,10 @@ class Whim(Pricer):
     """Prices at random, so that plans and schedules run which no sensible model would choose."""
 
     def __init__(self, seed):
-        super().__init__(profile("h100"))
+        super().__init__(GPU, profile("h100"), analytic)
         self.random = random.Random(seed)
 
-    def _kernel(self, kernel: Kernel, device, launches=1):
+    def cheapest(self, kernel: Kernel, target, device):
         schedule = self.random.choice(list(schedules(kernel, device)))
         points = max(kernel.rows * sweep.columns for sweep in kernel.sweeps) if kernel.sweeps else 0
         return Step(

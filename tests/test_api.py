@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import eqsat
-from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.detection import gpu_name
 from tests import fake_cupy
 from tests.helpers import BACKENDS, onnx_text
 

@@ -13,7 +13,8 @@ from eqsat._core.ir.reductions import SUM
 from eqsat._program import Program
 from eqsat.runtime._arena import arena_of
 from eqsat.runtime._executor import Executor
-from eqsat.runtime.cuda.backend import CudaMachine, gpu_name
+from eqsat.runtime.cuda.backend import CudaMachine
+from eqsat.runtime.cuda.detection import gpu_name
 from tests import fake_cupy
 from tests.helpers import BACKENDS, graph_of, planned, tensor
 

@@ -12,7 +12,7 @@ import pytest
 
 from eqsat._core.ir.dtypes import DType
 from eqsat._program import Program
-from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.detection import gpu_name
 from tests.helpers import ROOT, SOFTMAX, command, onnx_text
 
 EXAMPLE = ROOT / "examples" / "residual_norm.onnxtxt"

@@ -10,8 +10,11 @@ import eqsat
 from eqsat import EqsatError, _api
 from eqsat._settings import profile
 from eqsat.extract import analytic
-from eqsat.extract.gpu.device import PARAMETERS, as_toml, device_for
-from eqsat.extract.gpu.models import MODELS
+from eqsat.extract._profile import parameters
+from eqsat.extract._profile_files import as_toml
+from eqsat.extract._targets import MODELS
+from eqsat.extract.gpu.detection import device_for
+from eqsat.extract.gpu.target import GPU
 from eqsat.runtime.cuda.timing import Timer, Timing
 from tests import fake_cupy
 from tests.helpers import ROOT, assert_right, model_of, parsed, planned
@@ -65,9 +68,11 @@ def test_a_bad_model_gets_a_clear_error(cli, body, message):
 @pytest.mark.parametrize("name", ["h100", "h200", "a100"])
 def test_a_bundled_profile_has_sources_and_survives_a_round_trip(name, tmp_path):
     device = profile(name)
-    assert all(device._sources[parameter].source for parameter in PARAMETERS)
+    assert all(device._sources[parameter].source for parameter in parameters(type(device)))
     assert "measured" not in {source.origin for source in device._sources.values()}
-    (tmp_path / "d.toml").write_bytes(as_toml(device).replace("\n", "\r\n").encode("utf-8-sig"))
+    (tmp_path / "d.toml").write_bytes(
+        as_toml(device, GPU).replace("\n", "\r\n").encode("utf-8-sig")
+    )
     again = profile(tmp_path / "d.toml")
     assert (again, again._sources) == (device, device._sources)
 
@@ -81,7 +86,8 @@ def test_a_profile_of_format_1_still_opens():
     ("text", "message"),
     [
         ('base = "h100"', "must say format = 1"),
-        ("format = 2", "format is 2"),
+        ("format = 3", "format is 3"),
+        ("format = 2", "its target must be one of gpu"),
         ("format = 1\nsms = 4", "lacks cycles_per_us"),
         ("format = 1\nsms = ", "line 2|end of document"),
         ('format = 1\nbase = "z80"', "no device profile is named 'z80'"),
@@ -100,11 +106,11 @@ def test_a_bad_profile_is_refused_by_name(tmp_path, text, message):
 
 
 def test_the_gpu_at_hand_is_detected():
-    hopper = {"ComputeCapabilityMajor": 9, "MultiProcessorCount": 132}
-    assert device_for("NVIDIA H200", hopper) == profile("h200")
-    assert device_for("NVIDIA H100 80GB HBM3", hopper) == profile("h100")
+    hopper = {"MultiProcessorCount": 132}
+    assert device_for("NVIDIA H200", 90, hopper) == profile("h200")
+    assert device_for("NVIDIA H100 80GB HBM3", 90, hopper) == profile("h100")
     memory = {"MemoryClockRate": 6_251_000, "GlobalMemoryBusWidth": 192}
-    other = device_for("L4", {"ComputeCapabilityMajor": 8, "MultiProcessorCount": 58, **memory})
+    other = device_for("L4", 89, {"MultiProcessorCount": 58, **memory})
     assert (other.name, other.sms, other.max_cluster) == ("L4", 58, 1)
     assert other.dram_bytes_per_us == pytest.approx(0.9 * 300e3, 0.01)
 

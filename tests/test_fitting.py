@@ -12,13 +12,15 @@ import pytest
 from eqsat import EqsatError, _calibration
 from eqsat._core.support.storage import write_csv
 from eqsat._settings import profile
+from eqsat._toolchains import TOOLCHAINS
 from eqsat.extract import Features, analytic
-from eqsat.extract.tuning.fitting import FITTED, fit, score
+from eqsat.extract.gpu.target import GPU
+from eqsat.extract.tuning.fitting import fit, score
 from eqsat.extract.tuning.measurements import Measurement, read_measurements, write_measurements
 from tests import fake_cupy
 from tests.helpers import ROOT
 
-SCALES = dict(zip(FITTED, [2.2, 0.7, 0.8, 0.75, 1.3, 0.85, 0.6], strict=True))
+SCALES = dict(zip(GPU.fitted, [2.2, 0.7, 0.8, 0.75, 1.3, 0.85, 0.6], strict=True))
 TRUTH = replace(profile("h100"), **{k: getattr(profile("h100"), k) * v for k, v in SCALES.items()})
 
 
@@ -42,8 +44,8 @@ def synthetic(count=400, noise=0.03):
 
 
 def test_fitting_recovers_known_parameters_through_noise():
-    fitted = fit(synthetic(), profile("h100"))
-    for name in FITTED:
+    fitted = fit(synthetic(), profile("h100"), GPU)
+    for name in GPU.fitted:
         assert getattr(fitted, name) == pytest.approx(getattr(TRUTH, name), 0.05), name
 
 
@@ -56,7 +58,7 @@ def test_the_scores_by_hand():
 
 
 def test_kept_times_are_fitted_and_scored_with_no_gpu(cli):
-    write_measurements(Path("measurements.csv"), synthetic())
+    write_measurements(Path("measurements.csv"), synthetic(), GPU)
     assert cli("calibrate --refit -o mine.toml")[0] == 0
     assert profile("mine.toml")._sources["launch_us"].origin == "measured"
     scores = json.loads(cli("evaluate --json")[1])
@@ -74,22 +76,27 @@ def test_kept_times_are_fitted_and_scored_with_no_gpu(cli):
 
 def test_a_graph_that_was_fitted_on_is_never_scored(cli):
     plans = [each._replace(use="fit") if each.plan == "0" else each for each in synthetic(20)]
-    write_measurements(Path("measurements.csv"), plans)
+    write_measurements(Path("measurements.csv"), plans, GPU)
     assert "none is left to score" in cli("evaluate")[0]
 
 
 def test_calibration_runs_against_a_stand_in_for_cupy(cli, monkeypatch):
     fake_cupy.install(monkeypatch)
-    monkeypatch.setattr(_calibration, "SHAPES", [(40, 64), (24, 96)])
+    monkeypatch.setitem(TOOLCHAINS, "gpu", replace(TOOLCHAINS["gpu"], shapes=[(40, 64), (24, 96)]))
     monkeypatch.setattr(_calibration, "HELD_OUT", 2)
     monkeypatch.setattr(fake_cupy.Module, "get_function", lambda *_: lambda *_: None)
     assert cli("calibrate")[0] == 0
-    assert {each.use for each in read_measurements(Path("measurements.csv"))} == {"fit", "score"}
+    assert {each.use for each in read_measurements(Path("measurements.csv"), [GPU])} == {
+        "fit",
+        "score",
+    }
     assert (profile("device.toml").name, cli("evaluate")[0]) == ("h200", 0)
 
 
 def test_measurements_of_format_1_still_open():
-    first, *_ = plans = read_measurements(ROOT / "tests" / "stored" / "format1_synthetic.csv")
+    first, *_ = plans = read_measurements(
+        ROOT / "tests" / "stored" / "format1_synthetic.csv", [GPU]
+    )
     assert (len(plans), first.graph, first.parts[0].threads) == (3, "=g0", 256)
 
 
@@ -107,9 +114,9 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
             return f"{float(cell):.14E}"
         return {"False": "FALSE", "fit": "Fit ", "use": " Use"}.get(cell, cell.removesuffix(".0"))
 
-    write_measurements(path := tmp_path / "m.csv", plans := synthetic(9))
+    write_measurements(path := tmp_path / "m.csv", plans := synthetic(9), GPU)
     assert ",=" not in path.read_text()
-    assert read_measurements(resaved(path, change=as_shown)) == plans
+    assert read_measurements(resaved(path, change=as_shown), [GPU]) == plans
 
 
 @pytest.mark.parametrize(
@@ -118,14 +125,14 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(tmp_path):
         ({"delimiter": ";"}, "not separated by commas"),
         ({"change": lambda cell: cell.replace(".", ",")}, "m.csv:2: .* decimal point"),
         ({"change": lambda cell: cell.replace("trips", "hops")}, "no column 'trips'"),
-        ({"change": lambda cell: "2" if cell == "1" else cell}, "format is 2"),
+        ({"change": lambda cell: "3" if cell == "1" else cell}, "format is 3"),
         ({"encoding": "utf-16"}, "not UTF-8"),
     ],
 )
 def test_another_form_names_the_cause(tmp_path, options, message):
-    write_measurements(path := tmp_path / "m.csv", synthetic(2))
+    write_measurements(path := tmp_path / "m.csv", synthetic(2), GPU)
     with pytest.raises(EqsatError, match=message):
-        read_measurements(resaved(path, **options))
+        read_measurements(resaved(path, **options), [GPU])
 
 
 def test_text_in_a_table_is_no_formula(tmp_path):

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 
+from eqsat._core.gpu.grid import grid_of
 from eqsat._core.gpu.schedule import Rows, Tiles
 from eqsat._core.ir import builder as b
 from eqsat._core.ir import composites
@@ -165,5 +166,5 @@ def test_tiles_are_right_at_their_edges():
 def test_a_profile_without_clusters_gets_none_and_still_reads_statistics_once():
     graph = graph_of(*softmax(tensor(20_000, 200_000, dtype=DType.F16)))
     plan = planned(graph, "a100")
-    assert {step.cluster for step in plan.steps} == {1}
+    assert {grid_of(step).cluster for step in plan.steps} == {1}
     assert plan.bytes_moved < 1.51 * graph.least_bytes

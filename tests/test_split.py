@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from eqsat._core.gpu.grid import grid_of
 from eqsat._core.ir import builder as b
 from eqsat._core.ir import composites
 from eqsat._core.ir.dtypes import DType
@@ -14,7 +15,7 @@ from tests.helpers import assert_gives, assert_right, graph_of, planned, run_eve
 def fills_the_gpu(plan):
     """Whether each kernel that moves much has a block for nearly every SM."""
     heavy = [step for step in plan.steps if step.bytes_moved > plan.bytes_moved / 10]
-    return all(step.blocks >= 0.95 * profile("h100").sms for step in heavy)
+    return all(grid_of(step).blocks >= 0.95 * profile("h100").sms for step in heavy)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 import eqsat
 from eqsat import _arrays
-from eqsat.runtime.cuda.backend import gpu_name
+from eqsat.runtime.cuda.detection import gpu_name
 from tests.helpers import BACKENDS
 
 pytestmark = pytest.mark.frameworks

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Group, Mark, Stage, equal
 from eqsat._core.egraph.symbols import computed, each
 from eqsat._core.egraph.terms import (
@@ -94,15 +95,15 @@ def full_reduction_has_rank_one(x: Tensor, kind: Reduction, axes: Axes):
 
 
 @rule(Mark.REORDERING)
-def max_split_from_zero(x: Tensor, axes: Axes):
-    whole, split = x.reduce(MAX, axes), each(splits(x.shape, axes))
+def max_split_from_zero(x: Tensor, axes: Axes, factors: Factors):
+    whole, split = x.reduce(MAX, axes), each(splits(x.shape, axes, factors))
     top = in_parts(x, MAX, split).reduce(MAX, WITHIN_PART).reduce(MAX, AMONG_PARTS)
     return equal(whole, carried_as(apply("max", top, like(top, 0)).reshape(whole.shape), x.dtype))
 
 
 @rule(Mark.REORDERING)
-def ragged_part_padded_with_zero(x: Tensor, kind: Reduction, axes: Axes):
-    whole, parts = x.reduce(kind, axes), in_parts(x, SUM, each(splits(x.shape, axes)))
+def ragged_part_padded_with_zero(x: Tensor, kind: Reduction, axes: Axes, factors: Factors):
+    whole, parts = x.reduce(kind, axes), in_parts(x, SUM, each(splits(x.shape, axes, factors)))
     total = parts.reduce(kind, WITHIN_PART).reduce(kind, AMONG_PARTS).reshape(whole.shape)
     return equal(whole, carried_as(total, x.dtype), when=_reductions.folds(kind))
 
@@ -179,8 +180,8 @@ def negative_scale_out_of_a_max(x: Tensor, n: Number, axes: Axes):
 
 
 @rule(Mark.REORDERING)
-def split_softmax_that_is_nan_on_a_masked_part(x: Tensor, axes: Axes):
-    split, top = each(splits(x.shape, axes)), x.reduce(MAX, axes)
+def split_softmax_that_is_nan_on_a_masked_part(x: Tensor, axes: Axes, factors: Factors):
+    split, top = each(splits(x.shape, axes, factors)), x.reduce(MAX, axes)
     parts = in_parts(x, MAX, split)
     tops = parts.reduce(MAX, WITHIN_PART)
     sums = apply("exp", parts - tops.broadcast(parts.shape)).reduce(SUM, WITHIN_PART)
@@ -190,8 +191,8 @@ def split_softmax_that_is_nan_on_a_masked_part(x: Tensor, axes: Axes):
 
 
 @rule
-def split_sum_marked_exact(x: Tensor, axes: Axes):
-    return _split.in_two_steps(x, SUM, axes, when=True)
+def split_sum_marked_exact(x: Tensor, axes: Axes, factors: Factors):
+    return _split.in_two_steps(x, SUM, axes, factors, when=True)
 
 
 @rule

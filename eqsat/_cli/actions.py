@@ -7,12 +7,15 @@ from pathlib import Path
 from eqsat._cli import files, report
 from eqsat._cli.options import Options
 from eqsat._core.ir.graph import Graph
+from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.storage import write_text
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import Model, read_model
 from eqsat._optimizer import Optimization, optimize
-from eqsat._settings import Settings, settings_of
+from eqsat._settings import Settings, profile, settings_of
 from eqsat._stored import save_plan
+from eqsat.extract._targets import target_of
+from eqsat.extract.gpu.target import GPU
 from eqsat.extract.solve.serialized import as_egraph
 from eqsat.runtime.cuda.codegen import generate, module_source
 
@@ -25,6 +28,8 @@ def optimize_model(
     egraph: Path | None,
     plan_file: Path | None,
 ) -> None:
+    if cuda_folder and target_of(device := profile(options.device)) is not GPU:
+        raise EqsatError(f"--emit-cuda needs a plan for a GPU, and {device.name} is none")
     with report.progress() as progress:
         graph, result = planned(path, options, progress, egraph, plan_file)
     if cuda_folder:

@@ -1,4 +1,4 @@
-"""The command that times a model on the GPU."""
+"""The command that times a model."""
 
 import json
 from pathlib import Path
@@ -9,26 +9,30 @@ from eqsat._cli.actions import planned
 from eqsat._cli.options import Options
 from eqsat._core.plan.plan import Plan
 from eqsat._inputs import Signature
-from eqsat.runtime.cuda.backend import gpu_name
-from eqsat.runtime.cuda.timing import Timer, Timing
+from eqsat._settings import profile
+from eqsat._toolchains import toolchain_of
+from eqsat.extract.target import AnyTarget
+from eqsat.runtime._timing import Timing
 
 
 def bench(path: Path, options: Options, as_json: bool) -> None:
-    timer = Timer()
+    toolchain = toolchain_of(device := profile(options.device))
+    timer, hardware = toolchain.timer(device), toolchain.hardware()
     with report.progress() as progress:
         graph, result = planned(path, options, progress)
         progress("Timing")
         floor_us, inputs = timer.cold_us(timer.copy(graph.least_bytes)), Signature(graph).draw()
         plans = {"before": result.before, "after": result.after}
         found = {
-            k: _described(plan, timer.plan(plan, inputs), floor_us) for k, plan in plans.items()
+            k: _described(plan, result.target, timer.plan(plan, inputs), floor_us)
+            for k, plan in plans.items()
         }
     if as_json:
         floor = {"bytes_moved": graph.least_bytes, "measured_us": floor_us}
-        header = {"gpu": gpu_name(), "device": result.device.name, "floor": floor}
+        header = {result.target.name: hardware, "device": result.device.name, "floor": floor}
         print(json.dumps(header | found, indent=2))
         return
-    table = report.table(f"On {gpu_name()}", "measured us", "predicted us", "GB/s", "of the floor")
+    table = report.table(f"On {hardware}", "measured us", "predicted us", "GB/s", "of the floor")
     table.add_row("floor", f"{floor_us:,.1f}", "", f"{graph.least_bytes / floor_us / 1e3:,.0f}")
     for title, plan in zip(("unfused", "chosen"), found.values(), strict=True):
         table.add_row(title, *_cells(plan), f"{plan['floor_share']:.0%}", style="bold")
@@ -37,11 +41,11 @@ def bench(path: Path, options: Options, as_json: bool) -> None:
     report.console().print(table)
 
 
-def _described(plan: Plan, timing: Timing, floor_us: float) -> dict[str, Any]:
+def _described(plan: Plan, target: AnyTarget, timing: Timing, floor_us: float) -> dict[str, Any]:
     def measured(priced: dict[str, Any], time_us: float) -> dict[str, Any]:
         return priced | {"measured_us": time_us, "gb_per_s": priced["bytes_moved"] / time_us / 1e3}
 
-    steps = (report.step_json(plan, step) for step in plan.steps)
+    steps = (report.step_json(plan, step, target) for step in plan.steps)
     return measured(report.totals(plan), timing.total_us) | {
         "floor_share": floor_us / timing.total_us,
         "steps": list(map(measured, steps, timing.steps_us)),

@@ -12,12 +12,12 @@ from eqsat._core.support.storage import write_csv, write_text
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._settings import Settings, cost_model_of, profile
-from eqsat.extract.fusion.pricing import Pricer
-from eqsat.extract.gpu.device import Device, as_toml
-from eqsat.extract.gpu.models import MODELS
-from eqsat.extract.tuning.fitting import FITTED, Score, fit, held_out, predictions, score
+from eqsat._toolchains import toolchain_of
+from eqsat.extract._profile import Profile
+from eqsat.extract._profile_files import as_toml
+from eqsat.extract._targets import MODELS, TARGETS, pricer_for, target_of
+from eqsat.extract.tuning.fitting import Score, fit, held_out, predictions, score
 from eqsat.extract.tuning.measurements import Measurement, read_measurements, write_measurements
-from eqsat.runtime.cuda.timing import Timer
 
 
 def calibrate(
@@ -29,21 +29,23 @@ def calibrate(
         raise EqsatError("--refit measures nothing, so it takes no models")
     files.require_writable(output, *models)
     if refit:
-        measurements = read_measurements(table)
+        measurements = read_measurements(table, TARGETS)
         base = _measured_on(measurements, device)
     else:
         files.require_writable(table, *models)
-        timer, base = Timer(), profile(device)
+        base = profile(device)
+        timer = toolchain_of(base).timer(base)
         graphs = {path.stem: import_model(read_model(path)) for path in models}
         with report.progress() as progress:
             measurements = list(calibrated(Settings(base), timer, progress))
             for name, graph in graphs.items():
                 measurements += measured(name, "score", graph, Settings(base), timer, progress)
-        write_measurements(table, measurements)
+        write_measurements(table, measurements, target_of(base))
         report.wrote(table)
-    fitted, changes = fit(measurements, base), report.table("", base.name, "fitted")
-    write_text(output, as_toml(fitted))
-    for name in FITTED:
+    target = target_of(base)
+    fitted, changes = fit(measurements, base, target), report.table("", base.name, "fitted")
+    write_text(output, as_toml(fitted, target))
+    for name in target.fitted:
         changes.add_row(name, *(f"{getattr(each, name):.4g}" for each in (base, fitted)))
     report.console().print(changes)
     report.wrote(output)
@@ -58,11 +60,11 @@ def evaluate(
     as_json: bool,
 ) -> None:
     plot = plots.plot_path(output, plot, table, *files_named(device, *names))
-    measurements = read_measurements(table)
+    measurements = read_measurements(table, TARGETS)
     scored, base = held_out(measurements), _measured_on(measurements, device)
     can_fit = len(scored) < len(measurements)
     predicted = {
-        name: predictions(scored, Pricer(base, cost_model_of(name, table)))
+        name: predictions(scored, pricer_for(base, cost_model_of(name, table)))
         for name in names or [*MODELS, *["fitted"] * can_fit]
     }
     scores = {name: score(scored, times) for name, times in predicted.items()}
@@ -81,7 +83,7 @@ def evaluate(
     report.wrote(output, plot)
 
 
-def _measured_on(measurements: Sequence[Measurement], device: str | None) -> Device:
+def _measured_on(measurements: Sequence[Measurement], device: str | None) -> Profile:
     try:
         return profile(device or measurements[0].device)
     except EqsatError:

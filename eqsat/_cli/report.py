@@ -15,6 +15,7 @@ from eqsat._core.ir.graph import Graph
 from eqsat._core.ir.numerics import Verdict
 from eqsat._core.plan.plan import Plan, Step
 from eqsat._optimizer import Optimization, Search
+from eqsat.extract.target import AnyTarget
 
 MAX_LINES_PER_KERNEL = 12
 
@@ -56,7 +57,7 @@ def as_json(result: Optimization) -> dict[str, Any]:
         "device": result.device.name,
         "before": totals(result.before),
         "after": totals(result.after),
-        "steps": [step_json(result.after, step) for step in result.after.steps],
+        "steps": [step_json(result.after, step, result.target) for step in result.after.steps],
         "selection": _selected(result),
     } | search_json(result.search, result.stop_reason, result.seconds)
 
@@ -92,7 +93,7 @@ def totals(plan: Plan) -> dict[str, float]:
     }
 
 
-def step_json(plan: Plan, step: Step) -> dict[str, Any]:
+def step_json(plan: Plan, step: Step, target: AnyTarget) -> dict[str, Any]:
     described: dict[str, Any] = {
         "kind": step.kind,
         "computes": plan.equations(step.work),
@@ -100,7 +101,7 @@ def step_json(plan: Plan, step: Step) -> dict[str, Any]:
         "predicted_us": step.predicted_us,
     }
     if step.segments:
-        described |= {"blocks": step.blocks, "threads": step.threads, "schedule": step.schedule}
+        described |= target.launch_figures(step) | {"schedule": step.schedule}
     return described
 
 
@@ -119,13 +120,13 @@ def show_optimization(graph: Graph, result: Optimization) -> None:
     ]
     out.print(f"\n{', '.join(names)}")
     launched = 0
-    for step in (step_json(result.after, step) for step in result.after.steps):
-        title = step["kind"]
-        if "blocks" in step:
-            title += f"{launched}: {step['blocks']} blocks of {step['threads']}, {step['schedule']}"
+    for step in result.after.steps:
+        title = step.kind
+        if step.segments:
+            title += f"{launched}: {result.target.describe(step)}"
             launched += 1
         out.print(f"\n{title}", style="bold")
-        lines, half = step["computes"], MAX_LINES_PER_KERNEL // 2
+        lines, half = result.after.equations(step.work), MAX_LINES_PER_KERNEL // 2
         if len(lines) > MAX_LINES_PER_KERNEL:
             lines = [*lines[:half], f"... {len(lines) - 2 * half} more lines", *lines[-half:]]
         for line in lines:

@@ -1,5 +1,6 @@
 """`eqsat sweep`: where the chosen plan changes, as one dimension or device parameter does."""
 
+import itertools
 import json
 import math
 from dataclasses import replace
@@ -16,8 +17,8 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.integers import ceil_div
 from eqsat._core.support.storage import write_csv
 from eqsat._onnx.importer import import_model
-from eqsat._optimizer import Optimization, extract, search
-from eqsat.extract.gpu.device import PARAMETERS, Source, with_values
+from eqsat._optimizer import Optimization, Search, extract, search
+from eqsat.extract._profile import Source, parameters, with_values
 
 MAX_VALUES = 200
 
@@ -27,13 +28,22 @@ class Point(NamedTuple):
     launches: int
     kernels: int  # One launch may hold several.
     split: int  # The parts of the largest reduction.
-    cluster: int
+    of_target: dict[str, int]
     predicted_us: float
     unfused_us: float
 
     @property
-    def structure(self) -> tuple[int, ...]:
-        return self.launches, self.kernels, self.split, self.cluster
+    def structure(self) -> dict[str, int]:
+        counts = {"launches": self.launches, "kernels": self.kernels, "split": self.split}
+        return counts | self.of_target
+
+    @property
+    def times(self) -> dict[str, float]:
+        return {"predicted_us": self.predicted_us, "unfused_us": self.unfused_us}
+
+    @property
+    def columns(self) -> dict[str, float]:
+        return {"value": self.value, **self.structure, **self.times}
 
 
 def sweep(
@@ -46,35 +56,37 @@ def sweep(
         list[Point](),
     )
     dims = {d.dim_param for x in model.proto.graph.input for d in x.type.tensor_type.shape.dim}
-    if name not in (known := [*sorted(dims - {""}), *PARAMETERS]):
+    if name not in (known := [*sorted(dims - {""}), *parameters(type(settings.device))]):
         raise EqsatError(f"cannot vary {name!r}; choose from {', '.join(known)}")
     if name not in dims and options.cost_model.partition(":")[0] == "fitted":
         raise EqsatError(
             "fitting would undo the sweep; use calibrate --refit, and give its --device"
         )
+    found: Search | None = None
     with report.progress() as progress:
         for value in values:
             progress(f"Planning for {name}={value}")
             size, parameter = ({name: value}, {}) if name in dims else ({}, {name: value})
             device = with_values(settings.device, parameter, Source("assumed", "Swept"))
-            if size or not points:
+            own = replace(settings, device=device)
+            if size or not found:
                 graph = import_model(model, options.dims | size, options.input_shapes)
-                found = search(graph, settings)
-            points.append(_point(value, extract(found, replace(settings, device=device))))
+            if size or not found or found.factors != own.factors:
+                found = search(graph, own)
+            points.append(_point(value, extract(found, own)))
 
     changes = [i for i in range(1, len(points)) if points[i].structure != points[i - 1].structure]
-    header = (name, *Point._fields[1:])
-    write_csv(output, header, points)
+    header = (name, *points[0].structure, *points[0].times)
+    write_csv(output, header, (point.columns.values() for point in points))
     _plot(plot, name, points, changes)
     if as_json:
-        print(json.dumps([point._asdict() for point in points], indent=2))
+        print(json.dumps([point.columns for point in points], indent=2))
         return
     table = report.table(*(title.replace("_", " ") for title in header), "")
     for i, point in enumerate(points):
-        times = f"{point.predicted_us:,.1f}", f"{point.unfused_us:,.1f}"
-        table.add_row(
-            f"{point.value:,}", *map(str, point.structure), *times, "new" * (i in changes)
-        )
+        counts = map(str, point.structure.values())
+        times = (f"{time_us:,.1f}" for time_us in point.times.values())
+        table.add_row(f"{point.value:,}", *counts, *times, "new" * (i in changes))
     report.console().print(table)
     report.wrote(output, plot)
 
@@ -97,8 +109,8 @@ def _parsed(vary: str) -> tuple[str, list[Any]]:
 
 
 def _point(value: float, result: Optimization) -> Point:
-    plan, cluster = result.after, max((step.cluster for step in result.after.launches), default=1)
-    counts = len(plan.launches), len(plan.segments), _split(result.search.graph, plan), cluster
+    plan, of_target = result.after, result.target.plan_figures(result.after)
+    counts = len(plan.launches), len(plan.segments), _split(result.search.graph, plan), of_target
     return Point(value, *counts, plan.predicted_us, result.before.predicted_us)
 
 
@@ -118,9 +130,9 @@ def _plot(path: Path, name: str, points: list[Point], changes: list[int]) -> Non
     values = [point.value for point in points]
     with plots.figure(path) as figure:
         times, counts = figure.subplots(2, sharex=True)
-        for axes, fields in (times, Point._fields[-2:]), (counts, Point._fields[1:-2]):
-            for field, marker in zip(fields, "os^x", strict=False):
-                own = [getattr(point, field) for point in points]
+        for axes, fields in (times, points[0].times), (counts, points[0].structure):
+            for field, marker in zip(fields, itertools.cycle("os^x")):
+                own = [point.columns[field] for point in points]
                 axes.plot(values, own, marker=marker, fillstyle="none", label=field)
             for i in changes:
                 axes.axvline(values[i], color="grey", linewidth=0.5, linestyle=":")

@@ -20,13 +20,12 @@ from eqsat._core.support.plugins import name_of
 from eqsat._explain.drawing import MAX_CHARACTERS, Box, drawn
 from eqsat._optimizer import Optimization, Progress, extraction_of, optimize
 from eqsat._settings import Settings
+from eqsat._toolchains import toolchain_of
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.fusion.search import Extracted, Extraction
-from eqsat.extract.gpu.models import Breakdown, breakdown
 from eqsat.extract.tuning.alternatives import KINDS_VARIED, described, recut, reshaped
 from eqsat.rules._catalog import groups_of
 from eqsat.rules._printing import as_record
-from eqsat.runtime.cuda.codegen import generate
 
 
 class Priced(NamedTuple):
@@ -34,8 +33,8 @@ class Priced(NamedTuple):
 
     step: Step
     equations: list[str]
-    cost: Breakdown
-    cuda: str
+    cost: dict[str, float]  # Microseconds, by resource.
+    source: str
 
 
 def page(title: str, result: Optimization, settings: Settings, progress: Progress) -> str:
@@ -57,7 +56,7 @@ def page(title: str, result: Optimization, settings: Settings, progress: Progres
         cost_model=name_of(settings.cost_model),
         sections=sections,
         rules={rule.name: as_record(rule) for rule in settings.rules},
-        resources=Breakdown._fields,
+        language=toolchain_of(result.device).language,
     )
 
 
@@ -92,9 +91,11 @@ def _rivals(
         "other kernels": recut(alone, key, best),
         "another launch shape": reshaped(alone, best),
     }
+    target = alone.pricer.target
     for title, others in kinds.items():
         for other in sorted(others, key=lambda other: other.predicted_us):
-            if described(rival := alone.assembled({key: other})) != described(plan):
+            rival = alone.assembled({key: other})
+            if described(rival, target) != described(plan, target):
                 yield title, rival
                 break
 
@@ -110,12 +111,11 @@ def _without_groups(
 
 
 def _priced(plan: Plan, pricer: Pricer) -> list[Priced]:
-    launches, found = generate(plan), []
+    sources, found = toolchain_of(pricer.device).sources(plan), []
     for step in plan.steps:
-        each = (breakdown(part, pricer.device) for part in pricer.parts(step))
-        cost = Breakdown(*map(sum, zip(*each, strict=True)))
-        cuda = launches[step.work].source if step.segments else ""
-        found.append(Priced(step, plan.equations(step.work), cost, cuda))
+        parts = [pricer.target.breakdown(part, pricer.device) for part in pricer.parts(step)]
+        cost = {resource: sum(part[resource] for part in parts) for resource in parts[0]}
+        found.append(Priced(step, plan.equations(step.work), cost, sources.get(step.work, "")))
     return found
 
 

@@ -56,7 +56,8 @@ def candidates(
                 alone_us, joined_us = (pricer.price(kernel).predicted_us for kernel in shared)
                 whole_us = min(whole_us, max(joined_us - alone_us, 0))
         else:  # Stored only as a last resort, so a rough figure will do.
-            whole_us = pricer.device.launch_us + 4 * buffer.bytes / pricer.device.dram_bytes_per_us
+            target, device = pricer.target, pricer.device
+            whole_us = target.launch_us(device) + target.transfer_us(4 * buffer.bytes, device)
         cuts.flow_us[buffer] = whole_us / max(buffers.users[buffer], 1)
 
     needed = postorder(

@@ -28,10 +28,10 @@ from eqsat._core.plan.kernel import (
     Store,
 )
 from eqsat._core.support.dag import postorder
+from eqsat.extract._profile import Profile
 from eqsat.extract.fusion.buffers import Buffers
-from eqsat.extract.gpu.device import Device
-from eqsat.extract.gpu.features import instructions
-from eqsat.extract.gpu.traffic import bytes_read
+from eqsat.extract.fusion.traffic import bytes_read
+from eqsat.extract.target import AnyTarget
 
 MAX_READS = 64
 BEST_KEPT = 2
@@ -58,9 +58,12 @@ class Cuts:
     The caller fills it in rank order, and a buffer is not loaded before it has an entry.
     """
 
-    def __init__(self, egraph: Snapshot, buffers: Buffers, device: Device) -> None:
+    def __init__(
+        self, egraph: Snapshot, buffers: Buffers, target: AnyTarget, device: Profile
+    ) -> None:
         self.flow_us: dict[Buffer, float] = {}
-        self._egraph, self._buffers, self._device = egraph, buffers, device
+        self._egraph, self._buffers = egraph, buffers
+        self._target, self._device = target, device
         self._inlined: dict[int, list[Cut]] = {}
         self._domain = cache(self._smallest_domain)
         self._own_us = cache(self._own_time)
@@ -153,7 +156,7 @@ class Cuts:
         own_reduction = frozenset([scalar] if isinstance(scalar, RowReduce) else [])
         reads = own_read.union(*(cut.reads for cut in operands))
         reductions = own_reduction.union(*(cut.reductions for cut in operands))
-        depth = instructions(scalar) + max((cut.depth for cut in operands), default=0)
+        depth = self._target.instructions(scalar) + max((cut.depth for cut in operands), default=0)
         stored = (self.flow_us.get(buffer, 0.0) for buffer in {read.buffer for read in reads})
         # Unlike `sum`, `fsum` does not depend on the order of a set.
         score = math.fsum([*stored, *map(self._own_us, reads | reductions), depth * TIE_BREAK_US])
@@ -162,7 +165,8 @@ class Cuts:
     def _own_time(self, scalar: Load | Lookup | RowReduce) -> float:
         if isinstance(scalar, RowReduce):
             return TIE_BREAK_US * math.log2(2 * scalar.columns)
-        return bytes_read([scalar]) / self._device.dram_bytes_per_us
+        moved_bytes = bytes_read([scalar], self._target.sector_bytes)
+        return self._target.transfer_us(moved_bytes, self._device)
 
 
 def _few(cuts: Iterable[Cut], products: Set[Buffer]) -> list[Cut]:

@@ -1,7 +1,7 @@
 """Joins chosen kernels into fewer launches, where the cost model prefers that.
 
 Two kernels become one with several outputs if they share their rows. If they do not, the e-graph
-may know the stores of one in the rows of the other. Independent ones can still share a launch.
+may know the stores of one in the rows of the other.
 """
 
 from collections import Counter
@@ -10,13 +10,11 @@ from typing import TypeAlias
 
 from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Store
 from eqsat._core.plan.plan import Bundle, Step, Work
-from eqsat._core.plan.products import Product
 from eqsat.extract.fusion.cuts import Cuts
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.fusion.siblings import fits, together
 
 WINDOW = 16  # How far apart in the plan two kernels may be, which keeps the search linear.
-MAX_FINISHER_BYTES = 1 << 18  # One SM could not move more in the time of a few launches.
 
 
 Joiner: TypeAlias = Callable[[Step, Step, Counter[Buffer], Cuts], Iterator[Work]]
@@ -70,20 +68,6 @@ def _waiting_for(step: Step, following: Sequence[Step]) -> list[Step]:
     return waiting
 
 
-def side_by_side(a: Step, b: Step, readers: Counter[Buffer], cuts: Cuts) -> Iterator[Bundle]:
-    parts: list[Kernel | Product] = []
-    for work in a.work, b.work:
-        if isinstance(work, Kernel) and cuts.can_fuse(work):
-            parts.append(work)
-        elif isinstance(work, Bundle):
-            parts += work.parts
-        else:
-            return
-    bundle = Bundle(tuple(parts))
-    if set(bundle.inputs).isdisjoint(bundle.outputs) and fits(bundle):
-        yield bundle
-
-
 def sharing_rows(a: Step, b: Step, readers: Counter[Buffer], cuts: Cuts) -> Iterator[Kernel]:
     first, second = a.work, b.work
     if not (isinstance(first, Kernel) and isinstance(second, Kernel)):
@@ -110,21 +94,17 @@ def sharing_rows(a: Step, b: Step, readers: Counter[Buffer], cuts: Cuts) -> Iter
             yield Kernel(tuple(stores))
 
 
-def finished_in_place(steps: Sequence[Step], cuts: Cuts, pricer: Pricer) -> list[Step]:
-    """A small kernel that follows a launch may be left to that launch's last block."""
-    plan: list[Step] = []
-    for step in steps:
-        if plan and plan[-1].segments and not plan[-1].finisher and isinstance(step.work, Kernel):
-            first = plan[-1].work
-            parts = first.parts if isinstance(first, Bundle) else (plan[-1].segments[0].kernel,)
-            bundle = Bundle(parts, step.work)
-            if step.bytes_moved <= MAX_FINISHER_BYTES and fits(bundle) and cuts.can_fuse(step.work):
-                joined = pricer.price(bundle)
-                if joined.predicted_us < plan[-1].predicted_us + step.predicted_us:
-                    plan[-1] = joined
-                    continue
-        plan.append(step)
-    return plan
+def without_calls(steps: Sequence[Step], pricer: Pricer) -> list[Step]:
+    """Each library call leaves its bundle, for a step of its own."""
+
+    def separated(work: Work) -> list[Work]:
+        if not isinstance(work, Bundle) or work.finisher:
+            return [work]
+        kernels = tuple(part for part in work.parts if isinstance(part, Kernel))
+        calls = [part for part in work.parts if not isinstance(part, Kernel)]
+        return [*calls, *([Bundle(kernels)] if len(kernels) > 1 else kernels)]
+
+    return [pricer.price(work) for step in steps for work in separated(step.work)]
 
 
 def _in_rows_of(host: Kernel, buffer: Buffer, at_hand: set[Buffer], cuts: Cuts) -> Store | None:

@@ -12,26 +12,24 @@ from eqsat._core.plan.products import Product
 from eqsat._core.plan.renaming import renamed, renamed_kernel
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.plugins import failure, name_of
-from eqsat.extract.gpu.device import Device
-from eqsat.extract.gpu.features import Features, compulsory_bytes, features, of_call, side_by_side
-from eqsat.extract.gpu.models import CostModel, analytic, dram_bytes, one_sm
-from eqsat.extract.gpu.schedules import MAX_SHARED_BYTES, schedules
+from eqsat.extract._profile import Profile
+from eqsat.extract.target import AnyTarget, CostModel
 
 UNAFFORDABLE_US = 1e12  # The price of what cannot be launched.
 
 
 class Pricer:
-    def __init__(self, device: Device, model: CostModel = analytic) -> None:
-        self.device, self.model = device, model
+    def __init__(self, target: AnyTarget, device: Profile, model: CostModel) -> None:
+        self.target, self.model = target, model
+        self.device: Any = device  # Of the type that the target knows.
+        self._is_analytic = model is target.models["analytic"]
         self._priced: dict[Work, Step] = {}
         self._banned: Hashable = None
 
-    def cost(self, kernel: Features) -> float:
+    def cost(self, kernel: Any) -> float:
         """The model's answer, checked."""
         try:
-            answer: Any = self.model(
-                kernel if self.model is analytic else replace(kernel), self.device
-            )
+            answer: Any = self.model(kernel if self._is_analytic else replace(kernel), self.device)
         except Exception as error:
             raise failure("cost model", self.model, error) from error
         is_number = isinstance(answer, Real)
@@ -45,11 +43,12 @@ class Pricer:
     def price(self, work: Work) -> Step:
         if work not in self._priced:
             if isinstance(work, Kernel):
-                self._priced[work] = self._kernel(work, self.device)
+                self._priced[work] = self.cheapest(work, self.target, self.device)
             elif isinstance(work, Bundle):
-                self._priced[work] = self._bundle(work)
+                self._priced[work] = self.target.priced_bundle(work, self)
             else:
-                self._priced[work] = self._step(work, (), of_call(work))
+                counted = self.target.call_features(work, self.device)
+                self._priced[work] = self._step(work, (), counted)
         if self._banned and self._banned == _ends(work):
             return replace(self._priced[work], predicted_us=UNAFFORDABLE_US)
         return self._priced[work]
@@ -71,72 +70,42 @@ class Pricer:
 
     def ranked(self, kernel: Kernel) -> list[Step]:
         """The kernel at each of its schedules, the cheapest first."""
-        segments = (Segment(kernel, schedule) for schedule in schedules(kernel, self.device))
-        steps = (self._step(kernel, (segment,), features(*segment)) for segment in segments)
+        target, device = self.target, self.device
+        segments = (Segment(kernel, schedule) for schedule in target.schedules(kernel, device))
+        steps = (self._step(kernel, (x,), target.features(*x, device)) for x in segments)
         return sorted(steps, key=lambda step: step.predicted_us)
 
-    def parts(self, step: Step) -> list[Features]:
-        """What a step of a plan is to the model. Its price is the sum of theirs."""
-        if isinstance(step.work, Product | Copy):
-            return [of_call(step.work)]
-        first, *others = _launch(step)
-        return [max(first, key=self.cost), *(last for (last,) in others)]
+    def cheapest(self, kernel: Kernel, target: AnyTarget, device: Profile) -> Step:
+        """The kernel at its best schedule on `device`, which may be a part of the pricer's own.
 
-    def _step(self, work: Work, segments: tuple[Segment, ...], counted: Features) -> Step:
-        return Step(work, segments, dram_bytes(counted, self.device), self.cost(counted))
-
-    def _kernel(self, kernel: Kernel, device: Device, launches: int = 1) -> Step:
-        """Where a model is indifferent between schedules, the analytic one decides."""
-        least_bytes, idle_us = compulsory_bytes(kernel), launches * device.launch_us
+        Where a model is indifferent between schedules, the analytic one decides.
+        """
         best: tuple[tuple[float, float], Step] | None = None
-        for schedule in sorted(schedules(kernel, device), key=lambda s: -s.blocks(kernel)):
-            busy_sms = min(schedule.blocks(kernel), device.sms)
-            least_us = idle_us + device.latency_us + least_bytes / busy_sms / device.sm_bytes_per_us
-            if best and self.model is analytic and least_us > best[1].predicted_us:
-                break  # So few SMs could not even move the data in that time.
-            counted = features(kernel, schedule)
-            counted.launches = launches
+        analytic = target.models["analytic"]
+        for schedule in target.schedules(kernel, device):
+            if (
+                best
+                and self._is_analytic
+                and target.least_us(kernel, schedule, device) > best[0][0]
+            ):
+                continue
+            counted = target.features(kernel, schedule, device)
             step = self._step(kernel, (Segment(kernel, schedule),), counted)
-            rank = step.predicted_us, 0 if self.model is analytic else analytic(counted, device)
+            rank = step.predicted_us, 0 if self._is_analytic else analytic(counted, device)
             if best is None or rank < best[0]:
                 best = rank, step
         assert best, "a kernel has no schedule"
         return best[1]
 
-    def _part(self, work: Kernel | Product) -> Step:
-        """A cluster would shape the whole launch, so a part of one has none."""
-        if isinstance(work, Kernel) and self.price(work).cluster > 1:
-            return self._kernel(work, replace(self.device, max_cluster=1))
-        return self.price(work)
+    def parts(self, step: Step) -> list[Any]:
+        """What a step of a plan is to the model. Its price is the sum of theirs."""
+        if isinstance(step.work, Product | Copy):
+            return [self.target.call_features(step.work, self.device)]
+        return self.target.phases(step, self)
 
-    def _bundle(self, bundle: Bundle) -> Step:
-        """Each segment keeps its schedule, in blocks as large as the largest."""
-        steps = list(map(self._part, bundle.parts))
-        if bundle.finisher:
-            steps.append(self._kernel(bundle.finisher, one_sm(self.device), launches=0))
-        calls = [step for step in steps if not step.segments]
-        moved, time_us = sum(s.bytes_moved for s in calls), sum(s.predicted_us for s in calls)
-        threads = max((step.threads for step in steps if step.segments), default=0)
-        segments = tuple(Segment(k, s.resized(threads)) for step in steps for k, s in step.segments)
-        if segments:
-            phases = _launch(Step(bundle, segments, 0, 0.0))
-            moved += sum(dram_bytes(phase[0], self.device) for phase in phases)
-            time_us += sum(max(map(self.cost, phase)) for phase in phases)
-            too_many_registers = phases[0][0].registers * threads > self.device.sm_registers
-            shared_bytes = sum(phase[0].shared_bytes for phase in phases)
-            if too_many_registers or shared_bytes > MAX_SHARED_BYTES:
-                time_us = 1000 * UNAFFORDABLE_US  # Above whatever a model has ruled out.
-        return Step(bundle, segments, moved, time_us)
-
-
-def _launch(step: Step) -> list[list[Features]]:
-    """Its phases. Each takes as long as its segments do together, or as the slowest of them."""
-    each = [features(*segment) for segment in step.segments]
-    if len(each) == 1:
-        return [each]
-    registers = max(counted.registers for counted in each)
-    last = [[replace(each.pop(), launches=0)]] if step.finisher else []
-    return [[replace(side_by_side(each), registers=registers), *each], *last]
+    def _step(self, work: Work, segments: tuple[Segment, ...], counted: Any) -> Step:
+        moved = self.target.bytes_moved(counted, self.device)
+        return Step(work, segments, moved, self.cost(counted))
 
 
 def _ends(work: Work) -> Hashable:

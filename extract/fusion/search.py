@@ -11,12 +11,12 @@ from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.ops import Constant, Op
 from eqsat._core.ir.pieces import Piece, with_ops
 from eqsat._core.plan.kernel import Buffer, Kernel
-from eqsat._core.plan.plan import Bundle, Copy, Plan, Shaped, Step, Work
+from eqsat._core.plan.plan import Copy, Plan, Shaped, Step
 from eqsat._core.plan.renaming import renamed
 from eqsat.extract.fusion.buffers import Buffers
 from eqsat.extract.fusion.candidates import candidates
 from eqsat.extract.fusion.cuts import Cuts
-from eqsat.extract.fusion.merging import finished_in_place, merge, sharing_rows, side_by_side
+from eqsat.extract.fusion.merging import merge, sharing_rows, without_calls
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.fusion.unfused import unfused
 from eqsat.extract.solve.extractors import Extractor, checked
@@ -72,7 +72,7 @@ class Extraction:
 
         piece, egraph = self.egraphs[key]
         buffers = Buffers(piece.graph, egraph)
-        cuts = Cuts(egraph, buffers, pricer.device)
+        cuts = Cuts(egraph, buffers, pricer.target, pricer.device)
         pool = candidates(buffers, cuts, pricer, out_of_time)
         problem = _problem(pool, buffers)
         seconds = max(self.deadline - time.monotonic(), 0.0)
@@ -80,9 +80,8 @@ class Extraction:
         steps = _in_order(selection, pricer)
         steps = merge(steps, buffers.outputs, sharing_rows, cuts, pricer, out_of_time)
         steps = _without_unused(steps, buffers, pricer)
-        steps = merge(steps, buffers.outputs, side_by_side, cuts, pricer, out_of_time)
-        steps = [pricer.price(work) for step in steps for work in _launches_and_calls(step.work)]
-        steps = finished_in_place(steps, cuts, pricer)
+        steps = pricer.target.packed(steps, buffers.outputs, cuts, pricer, out_of_time)
+        steps = without_calls(steps, pricer)
         return Extracted(steps, buffers.of_node, buffers.constants, selection)
 
     def assembled(self, parts: Parts) -> Plan:
@@ -104,7 +103,7 @@ class Extraction:
                     new[old] = Buffer(next(numbers), old.dtype, old.size)
                     if old in own.constants:
                         value = with_ops(own.constants[old], ops)
-                        if not value.operands:  # A weight that pieces share is on the GPU once.
+                        if not value.operands:  # A weight that pieces share is in memory once.
                             new[old] = weights.setdefault(value.op, new[old])
                         constants[new[old]] = value
             steps += [renamed(step, new.__getitem__) for step in own.steps]
@@ -173,11 +172,3 @@ def _only(step: Step, wanted: set[int], pricer: Pricer) -> Step:
     if not isinstance(step.work, Kernel):
         return step
     return pricer.price(Kernel(tuple(s for s in step.work.stores if s.buffer.number in wanted)))
-
-
-def _launches_and_calls(work: Work) -> list[Work]:
-    if not isinstance(work, Bundle):
-        return [work]
-    kernels = tuple(part for part in work.parts if isinstance(part, Kernel))
-    calls = [part for part in work.parts if not isinstance(part, Kernel)]
-    return [*calls, *([Bundle(kernels)] if len(kernels) > 1 else kernels)]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
+from eqsat._core.gpu.functions import cuda_function
 from eqsat._core.gpu.lanes import Walk, varies
 from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Index, Quotient
@@ -24,7 +25,8 @@ from eqsat._core.plan.kernel import (
 from eqsat._core.plan.plan import Copy
 from eqsat._core.plan.products import Product
 from eqsat._core.support.integers import ceil_div
-from eqsat.extract.gpu.traffic import SECTOR_BYTES, bytes_read, warp_request
+from eqsat.extract.fusion.traffic import bytes_read, compulsory_bytes
+from eqsat.extract.gpu.traffic import SECTOR_BYTES, warp_request
 
 # Assumed figures.
 BASE_REGISTERS = 24
@@ -75,7 +77,7 @@ def features(kernel: Kernel, schedule: Schedule) -> Features:
     counted = Features(
         blocks=schedule.blocks(kernel), threads=schedule.threads, registers=BASE_REGISTERS
     )
-    counted.compulsory_bytes = compulsory_bytes(kernel)
+    counted.compulsory_bytes = compulsory_bytes(kernel, SECTOR_BYTES)
     if isinstance(schedule, Tiles):
         _count_tiles(counted, kernel, schedule)
     else:
@@ -107,7 +109,7 @@ def _count_rows(counted: Features, kernel: Kernel, schedule: Rows) -> None:
         again = [load for load in sweep.loads if load in loaded]
         loaded.update(sweep.loads)
         if again and not schedule.held:
-            counted.reread_bytes += bytes_read(again)
+            counted.reread_bytes += bytes_read(again, SECTOR_BYTES)
         per_column = [
             s for s in sweep.scalars if s.per_column and not (schedule.held and s in again)
         ]
@@ -194,7 +196,7 @@ def _count_steps(
 @lru_cache(1 << 12)
 def instructions(scalar: Scalar) -> int:
     if isinstance(scalar, Apply) and isinstance(scalar.op, Map):
-        return scalar.function(False).instructions * (4 if scalar.dtype is DType.F64 else 1)
+        return cuda_function(scalar, False).instructions * (4 if scalar.dtype is DType.F64 else 1)
     if isinstance(scalar, GroupReduce):
         return 2
     return int(isinstance(scalar, Apply | Select | Lookup))
@@ -219,12 +221,6 @@ def _share_of_zero(side: Index) -> float:
     if isinstance(atom := side.sole_atom, Quotient):
         return atom.by / (atom.of.high + 1)
     return 0.0 if side.low > 0 else 1 / (side.high - side.low + 1)
-
-
-@lru_cache(256)
-def compulsory_bytes(kernel: Kernel) -> int:
-    reads = [scalar for scalar in kernel.scalars if isinstance(scalar, Load | Lookup)]
-    return bytes_read(reads) + sum(s.size * s.buffer.dtype.itemsize for s in kernel.stores)
 
 
 def side_by_side(segments: Sequence[Features]) -> Features:

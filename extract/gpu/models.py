@@ -2,21 +2,17 @@
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from eqsat._core.support.integers import ceil_div
 from eqsat.extract.gpu.device import Device
 from eqsat.extract.gpu.features import Features
+from eqsat.extract.target import CostModel
 
 EXPOSED = 0.02  # Assumed: what the slowest resource never hides of the others.
 CLUSTERED_SHARE = 0.92  # Assumed.
 MAX_REGISTERS = 255  # Of one thread.
 SPILL_SLOWDOWN = 10  # Assumed.
-
-
-class CostModel(Protocol):
-    def __call__(self, kernel: Features, device: Device, /) -> float:
-        """Microseconds, 0 or more. Infinity rules the kernel out, if any other will do."""
 
 
 def launches(kernel: Features, device: Device) -> float:

@@ -1,4 +1,4 @@
-"""The plans that come next after the best: other launch shapes, and other cuts into kernels."""
+"""The plans that come next after the best: other schedules, and other cuts into kernels."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
@@ -7,6 +7,7 @@ from eqsat._core.plan.kernel import Kernel
 from eqsat._core.plan.plan import Plan
 from eqsat.extract.fusion.pricing import UNAFFORDABLE_US
 from eqsat.extract.fusion.search import Extracted, Extraction, Parts
+from eqsat.extract.target import AnyTarget
 
 KINDS_VARIED = 2  # Of pieces, and
 STEPS_VARIED = 3  # of steps in each: the dearest.
@@ -25,13 +26,13 @@ def ranked_plans(extraction: Extraction, best: Parts) -> Iterator[tuple[Plan, Pa
         found += [{**best, key: other} for other in others]
     for parts in sorted(found, key=price):
         plan = extraction.assembled(parts)
-        if (text := described(plan)) not in seen:
+        if (text := described(plan, extraction.pricer.target)) not in seen:
             seen.add(text)
             yield plan, parts
 
 
-def described(plan: Plan) -> str:
-    return f"{plan}\n{[(step.blocks, step.threads) for step in plan.launches]}"
+def described(plan: Plan, target: AnyTarget) -> str:
+    return f"{plan}\n{list(map(target.describe, plan.launches))}"
 
 
 def reshaped(extraction: Extraction, best: Extracted) -> Iterator[Extracted]:

@@ -1,7 +1,7 @@
 """Fits the analytic model's parameters to measurements, and scores any model on others."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,43 +11,36 @@ from scipy import optimize, stats
 
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.support.errors import EqsatError
+from eqsat.extract._profile import P, Profile, Source, parameters, with_values
 from eqsat.extract.fusion.pricing import Pricer
-from eqsat.extract.gpu.device import Device, Source, with_values
-from eqsat.extract.gpu.features import Features
-from eqsat.extract.gpu.models import CostModel, analytic
+from eqsat.extract.target import AnyTarget, CostModel
 from eqsat.extract.tuning.measurements import Measurement
 
-FITTED = (
-    "launch_us",
-    "latency_us",
-    "dram_bytes_per_us",
-    "l2_bytes_per_us",
-    "sm_bytes_per_us",
-    "cycles_per_us",
-    "overlap",
-)
 PRIOR = 0.02  # A parameter that the measurements say nothing about stays where it was.
 OUTLIER = 0.1  # A larger relative error counts linearly, not by its square.
 
 
-def fit(measurements: Sequence[Measurement], base: Device) -> Device:
+def fit(measurements: Sequence[Measurement], base: P, target: AnyTarget) -> P:
     """By least squares on the logarithms of the times, so that short kernels count as long ones."""
+    _require_target(measurements, target)
+    names, analytic = target.fitted, target.models["analytic"]
+    known = parameters(type(base))
     used = [each for each in measurements if each.use == "fit"]
-    if len(used) < 2 * len(FITTED):
-        raise EqsatError(f"fitting needs {2 * len(FITTED)} plans whose use is fit, got {len(used)}")
-    start = np.log([max(getattr(base, name), 1e-3) for name in FITTED])
+    if len(used) < 2 * len(names):
+        raise EqsatError(f"fitting needs {2 * len(names)} plans whose use is fit, got {len(used)}")
+    start = np.log([max(getattr(base, name), 1e-3) for name in names])
     measured = np.log([each.measured_us for each in used])
 
     def values(logarithms: Array) -> dict[str, Any]:
-        return dict(zip(FITTED, np.exp(logarithms).tolist(), strict=True))
+        return dict(zip(names, np.exp(logarithms).tolist(), strict=True))
 
     def residuals(logarithms: Array) -> Array:
         device = replace(base, **values(logarithms))
         predicted = [sum(analytic(part, device) for part in each.parts) for each in used]
         return np.append(np.log(predicted) - measured, PRIOR * (logarithms - start))
 
-    low, high = np.maximum(start - 5, [-12, -12, 0, 0, 0, 0, 0]), start + 5
-    high[-1] = np.log(16)
+    low = np.maximum(start - 5, np.log([max(known[name].low, 1e-9) for name in names]))
+    high = np.minimum(start + 5, np.log([known[name].high for name in names]))
 
     def solved(first: Array) -> Any:
         inside, bounds = np.clip(first, low, high), (low, high)
@@ -57,20 +50,30 @@ def fit(measurements: Sequence[Measurement], base: Device) -> Device:
 
     # Only the tightest bandwidth shows in a time, so each is tried again as a tighter one.
     found = solved(start)
-    for name in (name for name in FITTED if "bytes" in name):
-        again = solved(found.x - 0.4 * (np.array(FITTED) == name))
+    for name in (name for name in names if "bytes" in name):
+        again = solved(found.x - 0.4 * (np.array(names) == name))
         found = min(found, again, key=lambda each: each.cost)
     rounded = {name: float(f"{value:.4g}") for name, value in values(found.x).items()}
     return with_values(base, rounded, Source("measured", f"Fitted to {len(used)} timed plans"))
 
 
-def fitted_model(measurements: Sequence[Measurement]) -> CostModel:
-    profile = cache(lambda device: fit(measurements, device))
+def fitted_model(
+    measurements: Sequence[Measurement], target_of: Callable[[Profile], AnyTarget]
+) -> CostModel:
+    profile = cache(lambda device: fit(measurements, device, target_of(device)))
 
-    def fitted(kernel: Features, device: Device) -> float:
-        return analytic(kernel, profile(device))
+    def fitted(kernel: Any, device: Profile) -> float:
+        return target_of(device).models["analytic"](kernel, profile(device))
 
     return fitted
+
+
+def _require_target(measurements: Sequence[Measurement], target: AnyTarget) -> None:
+    if not all(isinstance(x, target.features_type) for each in measurements for x in each.parts):
+        raise EqsatError(
+            f"the measurements are of {measurements[0].device!r}, which is no {target.name}; "
+            "choose a device of its kind"
+        )
 
 
 class Score(NamedTuple):
@@ -88,6 +91,7 @@ def held_out(measurements: Sequence[Measurement]) -> list[Measurement]:
 
 
 def predictions(measurements: Sequence[Measurement], pricer: Pricer) -> list[float]:
+    _require_target(measurements, pricer.target)
     return [sum(map(pricer.cost, each.parts)) for each in measurements]
 
 

@@ -10,6 +10,7 @@ from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Graph
 from eqsat._core.support.errors import RuleError
+from eqsat.rules._verifier.factors import SMALL_FACTORS
 from eqsat.rules._verifier.graphs import draw_case
 from eqsat.rules._verifier.judging import Counterexample, disagreement
 from eqsat.rules._verifier.values import inputs_for
@@ -36,7 +37,9 @@ def of_graph(
 ) -> Counterexample | None:
     """After a fault, the rules run again one at a time, to find which made the bad union."""
     try:
-        first = disagreement(saturate(graph, rules, BUDGET).egraph, graph, arrays, exact)
+        first = disagreement(
+            saturate(graph, rules, SMALL_FACTORS, BUDGET).egraph, graph, arrays, exact
+        )
     except RuleError as error:
         first = Counterexample(str(error), str(graph), {})
     if first is None:
@@ -49,7 +52,7 @@ def of_graph(
             )
 
     try:
-        saturate(graph, rules, replace(BUDGET, seconds=600), watch=watch)
+        saturate(graph, rules, SMALL_FACTORS, replace(BUDGET, seconds=600), watch=watch)
     except _BadUnionError as error:
         first = error.args[0]
     except RuleError as error:

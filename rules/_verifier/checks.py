@@ -19,6 +19,7 @@ from eqsat._core.support.errors import RuleError
 from eqsat.rules._printing import printed
 from eqsat.rules._verifier import audit, simplifier
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, MAX_RANK, SIZES, Drawing
+from eqsat.rules._verifier.factors import SMALL_FACTORS
 from eqsat.rules._verifier.instances import Instance, draw_instance
 from eqsat.rules._verifier.judging import Counterexample, beyond_rounding, disagreement
 from eqsat.rules._verifier.values import inputs_for
@@ -125,7 +126,7 @@ def _run(rule: Rule, instance: Instance, seed: int) -> tuple[bool, Counterexampl
     """Runs the rule in egglog, as the optimizer does, and judges the e-graph that it leaves."""
     graph = instance.graph
     with tempfile.TemporaryDirectory(prefix="eqsat-") as scratch:
-        egraph = EGraph(graph, [rule], Path(scratch))
+        egraph = EGraph(graph, [rule], SMALL_FACTORS, Path(scratch))
         for extra in instance.extras:
             egraph.add(*extra)
         try:

@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from eqsat._core.egraph import notes
-from eqsat._core.egraph.rule import Equation
+from eqsat._core.egraph.rule import FACTORS, Equation
 from eqsat._core.egraph.symbols import (
     Call,
     Choice,
@@ -31,6 +31,7 @@ from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, Drawing
+from eqsat.rules._verifier.factors import SMALL_FACTORS
 
 MAX_ATTEMPTS = 20_000
 FAITHFUL_ATTEMPTS = 12  # After so many, the type that was asked for is taken not to fit.
@@ -76,7 +77,7 @@ def _require(holds: object) -> None:
 class _Attempt:
     def __init__(self, drawing: Drawing, first: TensorType) -> None:
         self._draw, self._first = drawing, first
-        self._known: dict[Symbol, Any] = {}
+        self._known: dict[Symbol, Any] = {FACTORS: SMALL_FACTORS}
         self._nodes: dict[Term, Node] = {}
         self._constants: set[Term] = set()
         self._extras: list[tuple[str, list[Hashable], Node]] = []

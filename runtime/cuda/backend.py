@@ -1,6 +1,5 @@
-"""The `cuda` back end, and the one edge to CuPy."""
+"""The `cuda` back end."""
 
-import importlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,34 +14,8 @@ from eqsat._core.support.storage import cached
 from eqsat.runtime._executor import Action, Memory, in_order
 from eqsat.runtime.cuda.blas import multiply
 from eqsat.runtime.cuda.codegen import COMPILE_OPTIONS, generate, module_source
+from eqsat.runtime.cuda.detection import gpu_name, require_gpu
 from eqsat.runtime.cuda.replay import Replay
-
-
-def require_gpu() -> Any:
-    """CuPy, if it is installed and sees a GPU."""
-    try:
-        cupy = importlib.import_module("cupy")
-    except ImportError:
-        raise EqsatError(
-            "the cuda back end needs a GPU and CuPy, which cannot be imported; install eqsat with "
-            "the extra cuda12 or cuda13, or use the numpy or emulate back end"
-        ) from None
-    if not cupy.cuda.is_available():
-        raise EqsatError("the cuda back end found no GPU; use the numpy or emulate back end")
-    return cupy
-
-
-def gpu_name() -> str | None:
-    try:
-        cupy = require_gpu()
-    except EqsatError:
-        return None
-    name: bytes = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())["name"]
-    return name.decode()
-
-
-def gpu_attributes() -> dict[str, int]:
-    return dict(require_gpu().cuda.Device().attributes)
 
 
 def is_gpu_array(array: object) -> bool:
@@ -67,12 +40,13 @@ class CudaMachine:
     def __init__(self, plan: Plan) -> None:
         self._cupy = cupy = require_gpu()
         self._device = cupy.cuda.Device()
-        if int(self._device.compute_capability) < 90 and any(s.cluster > 1 for s in plan.launches):
+        self._launches = generate(plan)
+        has_clusters = any(launch.cluster > 1 for launch in self._launches.values())
+        if has_clusters and int(self._device.compute_capability) < 90:
             raise EqsatError(
                 f"the plan uses thread-block clusters, which the {gpu_name()} lacks; "
                 "plan for the GPU at hand, or for a100"
             )
-        self._launches = generate(plan)
         self._module = load_module(cupy, module_source(self._launches))
         # CuPy refuses to call cuBLAS while it captures a graph.
         self._replays = len(plan.steps) > 1 and not plan.library_calls

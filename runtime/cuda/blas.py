@@ -3,7 +3,6 @@
 CuPy's `matmul` copies a strided stack of matrices first, so floats go to cuBLAS directly.
 """
 
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +28,7 @@ def multiply(cupy: Any, product: Product, memory: Mapping[Buffer, Any]) -> None:
         a, b, result = (view_of(cupy, memory[x.buffer], x) for x in product.tensors)
         result[...] = cupy.matmul(a, b)
         return
-    cublas = importlib.import_module("cupy_backends.cuda.libs.cublas")
+    cublas = cupy.cuda.cublas  # Only this way in finds a cuBLAS that came from PyPI.
     one, zero = (np.array(value, dtype.compute.numpy) for value in (1, 0))
     for starts in product.starts():
         a, b, result = (

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+from eqsat._core.gpu.grid import blocks_of, grid_of, schedule_of
 from eqsat._core.gpu.schedule import Rows
 from eqsat._core.index.expressions import Variable
-from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import Buffer, Kernel
 from eqsat._core.plan.plan import Plan, Segment, Step, Work
+from eqsat.runtime._executor import ARRIVED
 from eqsat.runtime.cuda.rows import RowsWriter
 from eqsat.runtime.cuda.scope import Scope
 from eqsat.runtime.cuda.tiles import write_tiles
@@ -18,7 +19,6 @@ from eqsat.runtime.cuda.writer import Writer
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 SM_REGISTERS = 1 << 16
-ARRIVED = Buffer(-(1 << 62), DType.U32, 1)  # Counts finished blocks. It is 0 between launches.
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ def generate(plan: Plan) -> dict[Work, Launch]:
         source = _source(step, arguments, plan)
         name = names.setdefault(source, f"kernel{len(names)}")
         source = source.replace("KERNEL(", f"{name}(", 1)
+        grid = grid_of(step)
         launches[step.work] = Launch(
-            name, source, step.blocks, step.threads, arguments, step.cluster
+            name, source, grid.blocks, grid.threads, arguments, grid.cluster
         )
     return launches
 
@@ -62,12 +63,12 @@ def resource(name: str) -> str:
 
 
 def _source(step: Step, arguments: tuple[Buffer, ...], plan: Plan) -> str:
-    out, work = Writer(), step.work
+    out, work, grid = Writer(), step.work, grid_of(step)
     roles = {"in": work.inputs, "out": work.outputs}
     names = {b: f"{role}{i}" for role, buffers in roles.items() for i, b in enumerate(buffers)}
     for equation in plan.equations(work, names):
         out.line(f"// {equation}")
-    out.line(f"// {step.blocks} blocks of {step.threads} threads: {step.schedule}")
+    out.line(f"// {grid.blocks} blocks of {grid.threads} threads: {step.schedule}")
 
     def parameter(buffer: Buffer) -> str:
         if buffer is ARRIVED:
@@ -79,7 +80,7 @@ def _source(step: Step, arguments: tuple[Buffer, ...], plan: Plan) -> str:
         return f"{buffer.dtype}* {'' if is_shared else '__restrict__ '}{names[buffer]}"
 
     def write(segment: Segment, block: str) -> None:
-        kernel, schedule = segment
+        kernel, schedule = segment.kernel, schedule_of(segment)
         out.line(f"using idx = {'u32' if _largest_index(kernel) < 1 << 31 else 'u64'};")
         out.line(f"[[maybe_unused]] const idx block = {block};")
         if isinstance(schedule, Rows):
@@ -89,22 +90,22 @@ def _source(step: Step, arguments: tuple[Buffer, ...], plan: Plan) -> str:
             walk = schedule.loop(kernel, reading=True).walk
             write_tiles(Scope(out, names, plan.always_round, walk), kernel, schedule)
 
-    cluster = f" __cluster_dims__({step.cluster}, 1, 1)" * (step.cluster > 1)
+    cluster = f" __cluster_dims__({grid.cluster}, 1, 1)" * (grid.cluster > 1)
     # Left alone, the compiler spills to fit one more block. Given no slack, it must.
-    resident = max(SM_REGISTERS // step.threads // max(step.registers * 5 // 4, 64), 1)
-    bounds = f"{step.threads}, {resident}" if step.registers else step.threads
+    resident = max(SM_REGISTERS // grid.threads // max(grid.registers * 5 // 4, 64), 1)
+    bounds = f"{grid.threads}, {resident}" if grid.registers else grid.threads
     out.line(f'extern "C" __global__ void __launch_bounds__({bounds}){cluster}')
     with out.block(f"KERNEL({', '.join(map(parameter, arguments))})"):
         first = 0
         for segment in step.side_by_side:
-            end = first + segment.blocks
+            end = first + blocks_of(segment)
             opening = f"{'else ' * (first > 0)}if (blockIdx.x < {end})"
             with out.block(opening) if len(step.segments) > 1 else nullcontext():
                 write(segment, "blockIdx.x" + f" - {first}" * (first > 0))
             first = end
         if step.finisher:
-            out.line(f"if (!is_last_block(arrived, {step.blocks})) return;")
-            with out.block(f"for (u32 last = 0; last < {step.finisher.blocks}; last++)"):
+            out.line(f"if (!is_last_block(arrived, {grid.blocks})) return;")
+            with out.block(f"for (u32 last = 0; last < {blocks_of(step.finisher)}; last++)"):
                 write(step.finisher, "last")
                 out.line("__syncthreads();")
     return str(out)

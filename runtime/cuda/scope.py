@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from eqsat._core.gpu.functions import CUDA_FUNCTIONS, cuda_function
 from eqsat._core.gpu.lanes import Axis, Packing, Walk, varies
 from eqsat._core.index.expressions import Index, Quotient
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.ops import Cast
 from eqsat._core.ir.reductions import Reduction
 from eqsat._core.plan.kernel import (
@@ -63,7 +63,7 @@ class Scope:
     def merger(self, kind: Reduction, dtype: DType) -> str:
         """Declares the function that merges two states of a reduction."""
         name, state = self.out.name(f"merge_{kind}"), str(dtype)
-        merged = FUNCTIONS[kind.merge].spelling(dtype, "a", "b")
+        merged = CUDA_FUNCTIONS[kind.merge].spelling(dtype, "a", "b")
         if kind.finds_position:
             state, merged = f"Best<{dtype}, idx>", f"{kind}(a, b)"
         self.out.line(
@@ -173,9 +173,9 @@ class Scope:
             return operands[0] if same else self._define(operands[0].to(dtype), dtype, by_lane)
         if op.name == "where":
             texts = [operands[0].text, *(operand.to(dtype) for operand in operands[1:])]
-            return self._define(op.function.spelling(dtype, *texts), dtype, by_lane)
+            return self._define(CUDA_FUNCTIONS[op.name].spelling(dtype, *texts), dtype, by_lane)
         working = scalar.operands[-1].dtype.compute
-        function = scalar.function(self.always_round)
+        function = cuda_function(scalar, self.always_round)
         text = function.spelling(working, *(operand.to(working) for operand in operands))
         return self._define(converted(text, scalar.dtype.compute, dtype), dtype, by_lane)
 

@@ -4,15 +4,17 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.integers import ceil_div
 from eqsat.runtime._executor import Executor
-from eqsat.runtime.cuda.backend import CudaMachine, gpu_name, load_module, require_gpu
+from eqsat.runtime._timing import Timing
+from eqsat.runtime.cuda.backend import CudaMachine, load_module
 from eqsat.runtime.cuda.codegen import resource
+from eqsat.runtime.cuda.detection import cuda_fault, gpu_name, require_gpu
 
 REPEATS = 11
 FLUSH_BYTES = 256 << 20  # Several times any L2.
@@ -20,14 +22,9 @@ FLUSH_US = 50  # No GPU reads that much faster.
 _BLOCK, _BLOCK_WORDS = (256,), 1024
 
 
-class Timing(NamedTuple):
-    total_us: float  # Of the plan as a call runs it, with the gaps between its kernels.
-    steps_us: list[float]  # Of each step alone.
-
-
 class Timer:
     def __init__(self) -> None:
-        if not gpu_name():
+        if not (gpu_name() or cuda_fault()):
             raise EqsatError(
                 "no GPU was found, so nothing was measured; timing needs one, and CuPy from the "
                 "extra cuda12 or cuda13"

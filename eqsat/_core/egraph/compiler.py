@@ -12,8 +12,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, cast
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.notes import UNMASKED
-from eqsat._core.egraph.rule import Equation, Mark
+from eqsat._core.egraph.rule import FACTORS, Equation, Mark
 from eqsat._core.egraph.symbols import (
     Call,
     Choice,
@@ -67,9 +68,10 @@ class CompiledEquation:
         self._choices = [symbol for symbol in used if isinstance(symbol, Choice)]
         self._asked = [symbol for symbol in used if symbol in self._bound]
 
-    def answers(self, question: Sequence[Any]) -> list[list[Any]]:
+    def answers(self, question: Sequence[Any], factors: Factors) -> list[list[Any]]:
         """The computed attributes for one match: no row if a guard fails, one for each choice."""
         known: dict[Symbol, Any] = dict(zip(self._asked, question, strict=True))
+        known[FACTORS] = factors
         try:
             if not all(value_of(guard, known, self._defined) for guard in self._shape_guards):
                 return []
@@ -147,7 +149,7 @@ class CompiledEquation:
         return self._bound.setdefault(found, next(self._names))
 
     def _is_bound(self, variable: Unknown) -> bool:
-        return variable in self._bound or variable in self._defined
+        return variable is FACTORS or variable in self._bound or variable in self._defined
 
     def _build(self, term: Term) -> str:
         """Adds the actions that make `term`, and returns the variable that holds it."""

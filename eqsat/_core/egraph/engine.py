@@ -14,6 +14,7 @@ from egglog import bindings
 
 from eqsat._core.egraph import notes
 from eqsat._core.egraph.compiler import CompiledEquation
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Rule, Stage
 from eqsat._core.egraph.snapshot import ENode, Row, Snapshot, number_classes
 from eqsat._core.egraph.terms import head_of
@@ -62,13 +63,14 @@ class EGraph:
         self,
         graph: Graph,
         rules: Iterable[Rule],
+        factors: Factors,
         scratch: Path,
         watch: Callable[[Rule, Snapshot], None] | None = None,
     ) -> None:
         self.fired: Counter[str] = Counter()
         self._egglog = bindings.EGraph(fact_directory=scratch)
         self._table = scratch / "table.tsv"
-        self._watch = watch
+        self._factors, self._watch = factors, watch
         self._intern = _Interner()
         self._attributes = self._intern.attributes
         self._waiting: dict[Stage, list[tuple[Rule, CompiledEquation]]] = defaultdict(list)
@@ -251,7 +253,8 @@ class EGraph:
             if (label, question) not in self._answered and time.monotonic() < deadline:
                 self._answered.add((label, question))
                 try:
-                    answers = equation.answers([self._attributes[i] for i in question])
+                    attributes = [self._attributes[i] for i in question]
+                    answers = equation.answers(attributes, self._factors)
                     rows += [[0, *question, *map(self._intern, answer)] for answer in answers]
                 except Exception as error:
                     raise RuleError.raised(rule.name, rule.statement, error) from error

@@ -2,7 +2,8 @@
 
 A rule is a function from its variables to an equation between two terms. It is called once, with
 stand-ins: tensors become pattern variables, and attributes become symbols. egglog matches the
-terms, and Python works out the symbols for each distinct match.
+terms, and Python works out the symbols for each distinct match. A parameter of the type `Factors`
+stands for those of the target.
 """
 
 import functools
@@ -15,6 +16,7 @@ from enum import Enum
 from types import UnionType
 from typing import Any, TypeAlias, get_args, get_type_hints, overload
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.symbols import Unknown
 from eqsat._core.egraph.terms import Note, Scalar, Tensor, Tensors, Term
 from eqsat._core.ir import ops
@@ -29,6 +31,7 @@ class Ration:
 
 
 UNLIMITED = Ration(math.inf, ())
+FACTORS = Unknown("factors", Factors)  # No pattern binds it: saturation is given its value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,6 +157,8 @@ def tensors(count: int, stem: str = "x") -> Tensors:
 
 
 def _stand_in(name: str, kind: Any, arity: int) -> object:
+    if kind is Factors:
+        return FACTORS
     if kind == Tensors:
         return tensors(arity, name.removesuffix("s"))
     return kind(None, _name=name) if kind in (Tensor, Scalar) else Unknown(name, kind)

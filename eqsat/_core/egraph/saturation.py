@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Rule, Stage
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.ir.graph import Graph
@@ -54,13 +55,13 @@ def _schedule(rounds: int) -> list[_Phase]:
 def saturate(
     graph: Graph,
     rules: Sequence[Rule],
+    factors: Factors,
     budget: Budget,
     progress: Callable[[str], None] = lambda _: None,
     watch: Callable[[Rule, Snapshot], None] | None = None,
 ) -> Saturation:
-    from eqsat._core.egraph.engine import (
-        EGraph,  # egglog is slow to import, and a stored plan needs none.
-    )
+    # egglog is slow to import, and a stored plan needs none.
+    from eqsat._core.egraph.engine import EGraph
 
     deadline = time.monotonic() + budget.seconds
     growth: list[int] = []
@@ -86,7 +87,7 @@ def saturate(
         return "saturated"
 
     with tempfile.TemporaryDirectory(prefix="eqsat-") as scratch:
-        egraph = EGraph(graph, rules, Path(scratch), watch)
+        egraph = EGraph(graph, rules, factors, Path(scratch), watch)
         reason = run(egraph)
     fired = {rule.name: egraph.fired[rule.name] for rule in rules if egraph.fired[rule.name]}
     return Saturation(egraph.snapshot(), reason, growth, egraph.size, fired)

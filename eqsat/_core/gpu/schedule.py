@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeAlias
 from eqsat._core.gpu.lanes import Axis, Walk
 from eqsat._core.index.expressions import ZERO, Index, variable
 from eqsat._core.plan.kernel import Kernel, Load, Sweep
+from eqsat._core.plan.renaming import Renaming
 from eqsat._core.support.integers import ceil_div
 
 WARP = 32
-GROUPS = tuple(2**n for n in range(1, 9))  # The groups of columns that threads can reduce.
 
 
 @dataclass(frozen=True)
@@ -191,6 +191,9 @@ class Tiles:
 
     def resized(self, threads: int) -> "Tiles":
         return replace(self, threads=threads)
+
+    def renamed(self, new: Renaming) -> "Tiles":
+        return replace(self, staged=tuple(Load(new(x.buffer), x.index) for x in self.staged))
 
     def loop(self, kernel: Kernel, reading: bool) -> Loop:
         """The loop that fills the tile, or the one that empties it."""

@@ -11,8 +11,7 @@ from eqsat._core.index import access
 from eqsat._core.index.access import Access, Table
 from eqsat._core.index.expressions import Index, Variable
 from eqsat._core.ir.dtypes import DType, Number
-from eqsat._core.ir.functions import Function
-from eqsat._core.ir.ops import Elementwise, Map
+from eqsat._core.ir.ops import Elementwise
 from eqsat._core.ir.reductions import Reduction
 from eqsat._core.support.dag import Interned, postorder
 
@@ -90,10 +89,9 @@ class Apply(_Scalar):
         super().__init__(op.result_dtype(operands[-1].dtype), *operands)
         self.op = op
 
-    def function(self, always_round: bool) -> Function:
-        assert isinstance(self.op, Map)
-        exact = always_round or not self.is_coarse or self.dtype.compute is not DType.F32
-        return self.op.function if exact else self.op.function.fast or self.op.function
+    def may_approximate(self, always_round: bool) -> bool:
+        """Whether the last bits of float32 are free, as the value has been 16 bits wide."""
+        return not always_round and self.is_coarse and self.dtype.compute is DType.F32
 
 
 class Select(_Scalar):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from eqsat._core.gpu.schedule import Rows, Schedule
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Node
 from eqsat._core.plan.kernel import Buffer, Kernel
@@ -22,10 +21,10 @@ class Shaped(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundle:
-    """Independent work. Its kernels are segments of one launch, chosen by the block's index.
+    """Independent work. Its kernels are segments of one launch, and may run in any order.
 
     In a plan it holds only kernels. Each part may write a buffer, or a region of one. The
-    `finisher` may read them all, for it is run by whichever block is the last to finish.
+    `finisher` may read them all, for it runs once they have ended.
     """
 
     parts: tuple[Kernel | Product, ...]
@@ -66,15 +65,7 @@ Work: TypeAlias = Kernel | Bundle | Product | Copy
 
 class Segment(NamedTuple):
     kernel: Kernel
-    schedule: Schedule
-
-    @property
-    def blocks(self) -> int:
-        return self.schedule.blocks(self.kernel)
-
-    @property
-    def cluster(self) -> int:
-        return self.schedule.cluster if isinstance(self.schedule, Rows) else 1
+    schedule: Hashable  # How the kernel runs. It prints, and only its target looks inside.
 
 
 @dataclass(frozen=True)
@@ -97,22 +88,6 @@ class Step:
     @property
     def side_by_side(self) -> tuple[Segment, ...]:
         return self.segments[:-1] if self.finisher else self.segments
-
-    @property
-    def blocks(self) -> int:
-        return sum(segment.blocks for segment in self.side_by_side)
-
-    @property
-    def cluster(self) -> int:
-        return max(segment.cluster for segment in self.segments)
-
-    @property
-    def registers(self) -> int:
-        return max(s.registers if isinstance(s, Rows) else 0 for _, s in self.segments)
-
-    @property
-    def threads(self) -> int:
-        return self.segments[0].schedule.threads
 
     @property
     def schedule(self) -> str:

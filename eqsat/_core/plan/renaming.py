@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Protocol, Self, TypeAlias, runtime_checkable
 
-from eqsat._core.gpu.schedule import Tiles
 from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Scalar, with_operands
 from eqsat._core.plan.plan import Bundle, Segment, Step
 from eqsat._core.plan.products import Product
 
 Renaming: TypeAlias = Callable[[Buffer], Buffer]
+
+
+@runtime_checkable
+class Renamable(Protocol):
+    """A schedule that mentions buffers."""
+
+    def renamed(self, new: Renaming) -> Self: ...
 
 
 def renamed(step: Step, new: Renaming) -> Step:
@@ -25,9 +31,8 @@ def renamed(step: Step, new: Renaming) -> Step:
 
 def _segment(segment: Segment, new: Renaming) -> Segment:
     kernel, schedule = segment
-    if isinstance(schedule, Tiles):
-        staged = tuple(Load(new(load.buffer), load.index) for load in schedule.staged)
-        schedule = replace(schedule, staged=staged)
+    if isinstance(schedule, Renamable):
+        schedule = schedule.renamed(new)
     return Segment(renamed_kernel(kernel, new), schedule)
 
 

@@ -46,7 +46,8 @@ def require_format(found: object, newest: int) -> None:
             f"its format is {found:g}, and this eqsat reads up to {newest}; upgrade it"
         )
     if found not in range(1, newest + 1):
-        raise EqsatError(f"it must say format = {newest}, got {found!r}")
+        known = " or ".join(map(str, range(1, newest + 1)))
+        raise EqsatError(f"it must say format = {known}, got {found!r}")
 
 
 def last_line(error: BaseException, filename: str) -> int | None:

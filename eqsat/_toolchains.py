@@ -1,0 +1,73 @@
+"""What the runtime has for each target. Extraction may not import it, so the two meet here."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from eqsat._core.ir.dtypes import Shape
+from eqsat._core.ir.graph import Node
+from eqsat._core.plan.plan import Plan, Work
+from eqsat.extract._profile import Profile
+from eqsat.extract._profile_files import profile_named
+from eqsat.extract._targets import rescheduled, target_of, target_of_plan
+from eqsat.extract.gpu.detection import device_for
+from eqsat.extract.gpu.target import GPU
+from eqsat.extract.tuning.microkernels import KERNELS
+from eqsat.runtime._timing import Timer
+from eqsat.runtime.cuda import timing
+from eqsat.runtime.cuda.codegen import generate
+from eqsat.runtime.cuda.detection import gpu_attributes, gpu_capability, gpu_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toolchain:
+    backends: tuple[str, ...]  # Those that run only this target's schedules.
+    hardware: Callable[[], str | None]  # The name of the processor at hand, if there is one.
+    profile: Callable[[], Profile]  # Of that processor, or else the target's default.
+    timer: Callable[[Profile], Timer]  # For plans made for that profile. It fails with no hardware.
+    language: str
+    sources: Callable[[Plan], Mapping[Work, str]]  # The code of each launch, for `eqsat explain`.
+    kernels: Mapping[str, Callable[[Node], Node]]  # Calibration times each of these,
+    shapes: Sequence[Shape]  # on a matrix of each of these.
+
+
+def _gpu_profile() -> Profile:
+    if name := gpu_name():
+        return device_for(name, gpu_capability(), gpu_attributes())
+    default: Profile = profile_named(GPU.default_profile, [GPU])
+    return default
+
+
+TOOLCHAINS = {
+    GPU.name: Toolchain(
+        backends=("cuda", "emulate"),
+        hardware=gpu_name,
+        profile=_gpu_profile,
+        timer=lambda _: timing.Timer(),
+        language="CUDA",
+        sources=lambda plan: {work: launch.source for work, launch in generate(plan).items()},
+        kernels=KERNELS,
+        shapes=[
+            (6144, 3072),
+            (48, 384),
+            (12, 786_432),
+            (1536, 1280),
+            (393_216, 48),
+            (384, 49_152),
+            (192, 6144),
+            (96, 163_840),
+        ],
+    ),
+}
+
+
+def toolchain_of(device: Profile) -> Toolchain:
+    return TOOLCHAINS[target_of(device).name]
+
+
+def runnable_on(backend: str, plan: Plan) -> Plan:
+    """The plan, rescheduled if the back end is another target's."""
+    planned_for = target_of_plan(plan)
+    for name, toolchain in TOOLCHAINS.items():
+        if backend in toolchain.backends and planned_for and planned_for.name != name:
+            return rescheduled(plan, toolchain.profile())
+    return plan
