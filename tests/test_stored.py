@@ -52,9 +52,13 @@ def test_the_kept_plan_has_every_kind_of_row_and_every_op_can_be_saved():
     assert set(ops.OPS) - encoding._TAGS.keys() == {ops.Opaque, ops.Rowwise}
 
 
-def test_tags_do_not_follow_the_names_of_classes(saved, monkeypatch):
-    monkeypatch.setattr(ops.Map, "__name__", "Renamed")
-    eqsat.load(saved).save(saved)
+def test_tags_do_not_follow_the_names_of_classes(saved):
+    program = eqsat.load(saved)
+    ops.Map.__name__ = "Renamed"  # monkeypatch could not undo this.
+    try:
+        program.save(saved)
+    finally:
+        ops.Map.__name__ = "Map"
     assert b'["Map", "mul"]' in zipfile.ZipFile(saved).read("plan.json")
 
 
