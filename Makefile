@@ -6,8 +6,9 @@ EXAMPLE := examples/residual_norm.onnxtxt
 .PHONY: demo test golden lint test-extras test-shared
 
 demo: $(VENV)/.test
-	$(BIN)/eqsat optimize $(EXAMPLE)
-	$(BIN)/eqsat run $(EXAMPLE) --backend emulate --check
+	$(BIN)/eqsat optimize $(EXAMPLE) --device cpu
+	$(BIN)/eqsat run $(EXAMPLE) --backend cpu --check
+	$(BIN)/eqsat bench $(EXAMPLE) --device cpu
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal

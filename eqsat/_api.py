@@ -33,12 +33,14 @@ def compile(
     cost_model: str | CostModel = "analytic",
     extractor: str | Extractor = "auto",
     autotune: int = 1,
+    threads: int | None = None,
 ) -> Program:
     """Optimises an `.onnx` or `.onnxtxt` file, or a `ModelProto`. The plan is cached on disk.
 
     Args:
-        backend: `"cuda"`, `"emulate"`, `"numpy"`, or `"auto"` for cuda on a GPU, else numpy.
-        device: The profile to plan for, or its file. By default the GPU at hand, else `"h100"`.
+        backend: `"cuda"`, `"cpu"`, `"emulate"`, `"numpy"`, or `"auto"`: cuda on a GPU, else cpu.
+        device: The profile to plan for, or its file. By default this machine's on the cpu back
+            end. On the others, or with a cost model of your own, the GPU at hand, else `"h100"`.
         dims: A size for each named dimension of the inputs.
         exact: Use only rules that keep the bits, and round after every 16-bit op.
         input_shapes: Whole shapes by input name, for dimensions that have no name.
@@ -47,14 +49,15 @@ def compile(
         time_limit: Seconds for the search. A search that runs out still gives a right plan.
         cost_model: One of ours by name, `"FILE.py:NAME"`, or a function.
         extractor: Likewise.
-        autotune: Time so many of the best plans on the GPU, and keep the fastest.
+        autotune: Time so many of the best plans on the device, and keep the fastest.
+        threads: For the cpu back end. By default `EQSAT_NUM_THREADS`, else the usable cores.
     """
     chosen = resolve_backend(backend)
     settings = settings_of(
-        device, exact, disable, rules, time_limit, cost_model, extractor, autotune
+        device, exact, disable, rules, time_limit, cost_model, extractor, autotune, threads, chosen
     )
     graph = import_model(read_model(path), dims, input_shapes)
-    return Program(graph, cached_plan(graph, settings), chosen)
+    return Program(graph, cached_plan(graph, settings), chosen, settings.threads)
 
 
 class EGraph:
@@ -72,17 +75,23 @@ class EGraph:
         cost_model: str | CostModel = "analytic",
         extractor: str | Extractor = "auto",
         autotune: int = 1,
+        threads: int | None = None,
     ) -> Program:
         chosen = resolve_backend(backend)
         settings = settings_of(
-            device, cost_model=cost_model, extractor=extractor, autotune=autotune
+            device,
+            cost_model=cost_model,
+            extractor=extractor,
+            autotune=autotune,
+            threads=threads,
+            backend=chosen,
         )
         if settings.factors not in self._searches:  # Each target splits reductions its own way.
             again = replace(self._settings, device=settings.device)
             self._searches[settings.factors] = search(self._graph, again)
         found = self._searches[settings.factors]
         result = extract(found, replace(settings, budget=self._settings.budget))
-        return Program(self._graph, result.after, chosen)
+        return Program(self._graph, result.after, chosen, settings.threads)
 
 
 def saturate(
@@ -96,7 +105,7 @@ def saturate(
     time_limit: float | None = None,
 ) -> EGraph:
     """The first half of `compile`, whose arguments these are."""
-    settings = settings_of(None, exact, disable, rules, time_limit)
+    settings = settings_of(None, exact, disable, rules, time_limit, backend=resolve_backend("auto"))
     return EGraph(search(import_model(read_model(model), dims, input_shapes), settings), settings)
 
 

@@ -19,6 +19,11 @@ class Signature:
         self._table_sizes = _table_sizes(graph)
         self._computed = [node for node in self._table_sizes if node.operands and _is_cheap(node)]
 
+    @property
+    def has_positions(self) -> bool:
+        """Whether `checked` looks at values, and not only at types and shapes."""
+        return bool(self._computed) or any(node in self._table_sizes for _, node in self._inputs)
+
     def checked(self, arrays: Sequence[Any]) -> list[Any]:
         if len(arrays) != len(self._inputs):
             wanted = ", ".join(f"{name!r}: {node.type}" for name, node in self._inputs)

@@ -128,7 +128,7 @@ def extract(found: Search, settings: Settings, progress: Progress = lambda _: No
     reason = "time_limit" if time.monotonic() >= extraction.deadline else found.stop_reason
     if settings.autotune > 1:
         progress(f"Timing the {settings.autotune} best plans")
-        after, parts = _fastest(extraction, parts, settings.autotune)
+        after, parts = _fastest(extraction, parts, settings)
     seconds = time.monotonic() - start
     return Optimization(found, extraction, before, after, parts, selections, reason, seconds)
 
@@ -137,18 +137,25 @@ def optimize(graph: Graph, settings: Settings, progress: Progress = lambda _: No
     return extract(search(graph, settings, progress), settings, progress)
 
 
-def _fastest(extraction: Extraction, best: Parts, count: int) -> tuple[Plan, Parts]:
+def _fastest(extraction: Extraction, best: Parts, settings: Settings) -> tuple[Plan, Parts]:
     """The winner is remembered, for these plans on this kind of processor."""
-    rivals = list(itertools.islice(ranked_plans(extraction, best), count))
+    rivals = list(itertools.islice(ranked_plans(extraction, best), settings.autotune))
     target, device = extraction.pricer.target, extraction.pricer.device
     toolchain = toolchain_of(device)
 
     def timed() -> bytes:
-        timer = toolchain.timer(device)
+        timer = toolchain.timer(settings.threads)
         inputs = timer.uploaded(Signature(extraction.graph).draw())
         times_us = [timer.plan(plan, inputs, by_step=False).total_us for plan, _ in rivals]
         return b"%d" % times_us.index(min(times_us))
 
     types = [x.type for x in extraction.graph.inputs]
-    key = repr((toolchain.hardware(), types, [described(plan, target) for plan, _ in rivals]))
+    key = repr(
+        (
+            toolchain.hardware(),
+            settings.threads,
+            types,
+            [described(plan, target) for plan, _ in rivals],
+        )
+    )
     return rivals[int(cached("tuned", key, timed))]

@@ -8,24 +8,31 @@ from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
-from eqsat._settings import PathLike
+from eqsat._settings import PathLike, checked_threads
 from eqsat._stored import load_plan, save_plan
 from eqsat._toolchains import runnable_on
-from eqsat.runtime._backends import MACHINES, resolve_backend
-from eqsat.runtime._executor import Executor
+from eqsat.runtime._backends import executor_for, resolve_backend
+from eqsat.runtime.cpu.executor import CpuExecutor
 
 
 class Program:
     """An optimised graph, ready to run. Only eqsat makes one. It prints as its plan."""
 
-    def __init__(self, _graph: Graph, _plan: Plan, _backend: str, /) -> None:
-        self._graph, self._plan, self._backend = _graph, runnable_on(_backend, _plan), _backend
-        self._signature = Signature(_graph)
-        self._executor = Executor(self._plan, MACHINES[_backend](self._plan))
+    def __init__(
+        self, _graph: Graph, _plan: Plan, _backend: str, _threads: int | None = None, /
+    ) -> None:
+        """A plan for another target runs rescheduled, and prints and is saved as it was."""
+        self._graph, self._plan, self._backend = _graph, _plan, _backend
+        self._signature, shapes = Signature(_graph), [x.shape for x in _graph.inputs]
+        self._executor = executor_for(_backend, runnable_on(_backend, _plan), shapes, _threads)
+        # It makes all the checks by itself, in native code.
+        self._native: CpuExecutor | None = None
+        if isinstance(self._executor, CpuExecutor) and not self._signature.has_positions:
+            self._native = self._executor
 
     @property
     def backend(self) -> str:
-        """The back end in use: `"cuda"`, `"emulate"` or `"numpy"`."""
+        """The back end in use: `"cuda"`, `"cpu"`, `"emulate"` or `"numpy"`."""
         return self._backend
 
     @property
@@ -48,6 +55,8 @@ class Program:
 
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:
         """Takes the graph's inputs in order, and returns new arrays of their kind."""
+        if self._native and (outputs := self._native.directly(arrays)) is not None:
+            return outputs
         on_gpu = any(map(_arrays.is_on_gpu, arrays))
         if on_gpu and self._backend != "cuda":
             raise EqsatError(f"the {self._backend} back end takes arrays on the host; use cuda")
@@ -65,6 +74,7 @@ class Program:
         return str(self._plan)
 
 
-def load(path: PathLike, backend: str = "auto") -> Program:
-    """A saved plan, with no search."""
-    return Program(*load_plan(Path(path)), resolve_backend(backend))
+def load(path: PathLike, backend: str = "auto", *, threads: int | None = None) -> Program:
+    """A saved plan, with no search. It runs on any back end, whatever it was planned for."""
+    chosen = resolve_backend(backend)
+    return Program(*load_plan(Path(path)), chosen, checked_threads(threads))

@@ -20,6 +20,7 @@ from eqsat.extract.target import CostModel
 from eqsat.extract.tuning.measurements import read_measurements
 from eqsat.rules._catalog import RULES, all_rules, enabled_rules
 from eqsat.runtime._backends import resolve_backend
+from eqsat.runtime.cpu.detection import thread_count
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -35,14 +36,23 @@ def profile(name: PathLike | None = None) -> Profile:
     return named
 
 
+def target_at_hand() -> str:
+    """The one that plans are timed on, unless the user names a device."""
+    return "gpu" if resolve_backend("auto") == "cuda" else "cpu"
+
+
 def cost_model_of(given: str | CostModel, measurements: PathLike = "measurements.csv") -> CostModel:
-    if isinstance(given, str) and given.partition(":")[0] == "fitted":
+    if isinstance(given, str) and (path := _fitted_to(given, measurements)):
         from eqsat.extract.tuning.fitting import fitted_model  # SciPy is slow to import.
 
-        path = Path(given.partition(":")[2] or measurements)
         return fitted_model(read_measurements(path, TARGETS), target_of)
     model: CostModel = plugged_in("cost model", given, MODELS | {"fitted": None})
     return model
+
+
+def _fitted_to(cost_model: str, default: PathLike = "measurements.csv") -> Path | None:
+    name, _, path = cost_model.partition(":")
+    return Path(path or default) if name == "fitted" else None
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,7 @@ class Settings:
     cost_model: CostModel = analytic
     extractor: Extractor = EXTRACTORS["auto"]
     autotune: int = 1
+    threads: int | None = None  # They run and time plans, and have no say in which is cheapest.
     key: str | None = None  # All that decides the plan, unless code of the user's has a say.
 
     @property
@@ -75,15 +86,19 @@ def settings_of(
     cost_model: str | CostModel = "analytic",
     extractor: str | Extractor = "auto",
     autotune: int = 1,
+    threads: int | None = None,
+    backend: str | None = None,
 ) -> Settings:
     """From what users pass. Whatever is wrong with it is said now, before any work."""
     if not isinstance(autotune, int) or autotune < 1:
         raise EqsatError(f"autotune is the number of plans to time, 1 or more, got {autotune!r}")
-    chosen = profile(device)
+    chosen = profile(_default_device(backend, cost_model) if device is None else device)
     hardware = autotune > 1 and toolchain_of(chosen).hardware()
     if autotune > 1 and not hardware:
-        kind = target_of(chosen).name.upper()
-        raise EqsatError(f"autotuning times plans on a {kind}, and none was found; leave it out")
+        raise EqsatError(
+            f"autotuning times plans on a {target_of(chosen).name.upper()}, and none was found; "
+            "leave it out, or plan for the device cpu"
+        )
     names = (disable,) if isinstance(disable, str) else tuple(disable)
     files = list(map(Path, [rules] if isinstance(rules, str | os.PathLike) else rules))
     known = all_rules(files)
@@ -97,12 +112,31 @@ def settings_of(
         cost_model_of(cost_model),
         plugged_in("extractor", extractor, EXTRACTORS),
         autotune,
+        checked_threads(threads),
     )
     if settings.cost_model not in MODELS.values() or settings.extractor not in EXTRACTORS.values():
         return settings
     searched = bool(exact), sorted(names), [path.read_bytes() for path in files]
     extracted = settings.device, name_of(settings.cost_model), name_of(settings.extractor)
-    return replace(settings, key=repr((searched, extracted, hardware and (autotune, hardware))))
+    tuned = hardware and (autotune, hardware, threads)
+    return replace(settings, key=repr((searched, extracted, tuned)))
+
+
+def checked_threads(threads: int | None) -> int | None:
+    """A bad `EQSAT_NUM_THREADS` fails here too."""
+    count = thread_count(threads)
+    return None if threads is None else count
+
+
+def _default_device(backend: str | None, cost_model: str | CostModel) -> str:
+    """A cost model of the user's reads the GPU's features, unless they name another device."""
+    if isinstance(cost_model, str) and (path := _fitted_to(cost_model)):
+        (part, *_) = read_measurements(path, TARGETS)[0].parts
+        return next(target.name for target in TARGETS if isinstance(part, target.features_type))
+    is_ours = cost_model in MODELS.values() or (
+        isinstance(cost_model, str) and cost_model in MODELS
+    )
+    return "cpu" if backend == "cpu" and is_ours else DEFAULT_TARGET
 
 
 class Options(TypedDict, total=False):
@@ -117,14 +151,15 @@ class Options(TypedDict, total=False):
     cost_model: str | CostModel
     extractor: str | Extractor
     autotune: int
+    threads: int | None
 
 
 def settings_from_keywords(options: Mapping[str, Any]) -> tuple[str, Settings]:
     """The back end, and the rest."""
     if unknown := options.keys() - (known := Options.__annotations__).keys():
         raise EqsatError(f"no option is named {min(unknown)!r}; choose from {', '.join(known)}")
-    rest = dict(options)
-    return resolve_backend(rest.pop("backend", "auto")), settings_of(**rest)
+    backend = resolve_backend(options.get("backend", "auto"))
+    return backend, settings_of(**{**options, "backend": backend})
 
 
 def budget_of(time_limit: float | None) -> Budget:

@@ -9,10 +9,15 @@ from eqsat._core.plan.plan import Plan, Work
 from eqsat.extract._profile import Profile
 from eqsat.extract._profile_files import profile_named
 from eqsat.extract._targets import rescheduled, target_of, target_of_plan
+from eqsat.extract.cpu import detection as cpu_detection
+from eqsat.extract.cpu.target import CPU
 from eqsat.extract.gpu.detection import device_for
 from eqsat.extract.gpu.target import GPU
-from eqsat.extract.tuning.microkernels import KERNELS
+from eqsat.extract.tuning.microkernels import CPU_KERNELS, KERNELS
 from eqsat.runtime._timing import Timer
+from eqsat.runtime.cpu import timing as cpu_timing
+from eqsat.runtime.cpu.detection import cpu_attributes, cpu_name
+from eqsat.runtime.cpu.jobs import listings
 from eqsat.runtime.cuda import timing
 from eqsat.runtime.cuda.codegen import generate
 from eqsat.runtime.cuda.detection import gpu_attributes, gpu_capability, gpu_name
@@ -23,7 +28,7 @@ class Toolchain:
     backends: tuple[str, ...]  # Those that run only this target's schedules.
     hardware: Callable[[], str | None]  # The name of the processor at hand, if there is one.
     profile: Callable[[], Profile]  # Of that processor, or else the target's default.
-    timer: Callable[[Profile], Timer]  # For plans made for that profile. It fails with no hardware.
+    timer: Callable[[int | None], Timer]  # With so many threads. It fails with no hardware.
     language: str
     sources: Callable[[Plan], Mapping[Work, str]]  # The code of each launch, for `eqsat explain`.
     kernels: Mapping[str, Callable[[Node], Node]]  # Calibration times each of these,
@@ -55,6 +60,29 @@ TOOLCHAINS = {
             (384, 49_152),
             (192, 6144),
             (96, 163_840),
+        ],
+    ),
+    CPU.name: Toolchain(
+        backends=("cpu",),
+        hardware=cpu_name,
+        profile=lambda: cpu_detection.device_for(cpu_attributes()),
+        timer=cpu_timing.Timer,
+        language="Assembly",
+        sources=listings,
+        kernels=CPU_KERNELS,
+        shapes=[
+            (6144, 3072),
+            (48, 384),
+            (12, 786_432),
+            (1536, 1280),
+            (393_216, 48),
+            (6, 80),
+            (192, 640),
+            (96, 163_840),
+            (768, 1536),
+            (3072, 1152),
+            (20_000, 12),
+            (40, 1120),
         ],
     ),
 }

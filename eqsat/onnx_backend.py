@@ -1,6 +1,6 @@
 """ONNX's standard backend interface: `prepare`, `run_model`, `run_node` and `supports_device`.
 
-The device "CPU" is the numpy back end, and "CUDA" is cuda. Pass `backend="emulate"` for that one.
+The device "CPU" is the cpu back end, and "CUDA" is cuda. Pass `backend=` for any other.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -19,13 +19,11 @@ from eqsat._onnx.model import read_model
 from eqsat._onnx.ops.call import dtype_of
 from eqsat._optimizer import optimize
 from eqsat._program import Program
-from eqsat._settings import Settings
-from eqsat.runtime._backends import resolve_backend
+from eqsat._settings import settings_of
+from eqsat.runtime._backends import host_backend, resolve_backend
 from eqsat.runtime.cuda.detection import gpu_name
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
-
-_BACKENDS = {"CPU": "numpy", "CUDA": "cuda"}
 
 
 class _Prepared(base.BackendRep):
@@ -49,9 +47,8 @@ class _Prepared(base.BackendRep):
                     raise
                 self._bound.add(error.__cause__.name)
             else:
-                self._programs[key] = Program(
-                    graph, optimize(graph, Settings()).after, self._backend
-                )
+                plan = optimize(graph, settings_of(backend=self._backend)).after
+                self._programs[key] = Program(graph, plan, self._backend)
         program = self._programs[key]
         outputs = program(*(arrays[name] for name in program.input_names))
         return base.namedtupledict("Outputs", program.output_names)(*outputs)
@@ -80,7 +77,8 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> _Prepared:
         if not cls.supports_device(device):
             raise EqsatError(f"there is no device {device!r} here; use CPU, or CUDA with a GPU")
-        return _Prepared(model, options.get("backend", _BACKENDS[device.partition(":")[0]]))
+        backend = options.get("backend") or (host_backend() if device == "CPU" else "cuda")
+        return _Prepared(model, backend)
 
     @classmethod
     def run_node(

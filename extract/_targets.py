@@ -4,12 +4,13 @@ from typing import Any
 
 from eqsat._core.plan.plan import Plan
 from eqsat.extract._profile import Profile
+from eqsat.extract.cpu.target import CPU
 from eqsat.extract.fusion import rescheduling
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.gpu.target import GPU
 from eqsat.extract.target import AnyTarget, CostModel
 
-TARGETS: list[AnyTarget] = [GPU]
+TARGETS: list[AnyTarget] = [GPU, CPU]
 
 
 def target_of(device: Profile) -> AnyTarget:

@@ -12,10 +12,10 @@ class Timing(NamedTuple):
 
 
 class Timer(Protocol):
-    def cold_us(self, run: Callable[[], object]) -> float:
-        """The typical time of `run`, with its data out of the caches."""
+    def typical_us(self, run: Callable[[], object]) -> float:
+        """The median time of `run`."""
 
-    def copy(self, moved_bytes: int) -> Callable[[], None]:
+    def copy(self, moved_bytes: int) -> Callable[[], object]:
         """Work that only moves so many bytes, which is the floor for any plan that must."""
 
     def uploaded(self, arrays: Sequence[Any]) -> list[Any]:

@@ -83,7 +83,7 @@ class SlowTimer:
     def __init__(self, device):
         self.uploaded = list
 
-    def cold_us(self, run):
+    def typical_us(self, run):
         return 1.0
 
     def copy(self, moved_bytes):

@@ -79,6 +79,7 @@ def model_at(path: Path, options: Options, *targets: Path | None) -> Model:
     return model
 
 
-def settings_from(options: Options) -> Settings:
+def settings_from(options: Options, backend: str | None = None) -> Settings:
     shapes = "dims", "input_shapes"
-    return settings_of(**{name: x for name, x in vars(options).items() if name not in shapes})
+    given = {name: x for name, x in vars(options).items() if name not in shapes}
+    return settings_of(**given, backend=backend)

@@ -1,6 +1,7 @@
 """The command that times a model."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,20 @@ from eqsat._cli.actions import planned
 from eqsat._cli.options import Options
 from eqsat._core.plan.plan import Plan
 from eqsat._inputs import Signature
-from eqsat._settings import profile
+from eqsat._settings import profile, target_at_hand
 from eqsat._toolchains import toolchain_of
 from eqsat.extract.target import AnyTarget
 from eqsat.runtime._timing import Timing
 
 
 def bench(path: Path, options: Options, as_json: bool) -> None:
-    toolchain = toolchain_of(device := profile(options.device))
-    timer, hardware = toolchain.timer(device), toolchain.hardware()
+    options = replace(options, device=options.device or target_at_hand())
+    toolchain = toolchain_of(profile(options.device))
+    timer, hardware = toolchain.timer(options.threads), toolchain.hardware()
     with report.progress() as progress:
         graph, result = planned(path, options, progress)
         progress("Timing")
-        floor_us, inputs = timer.cold_us(timer.copy(graph.least_bytes)), Signature(graph).draw()
+        floor_us, inputs = timer.typical_us(timer.copy(graph.least_bytes)), Signature(graph).draw()
         plans = {"before": result.before, "after": result.after}
         found = {
             k: _described(plan, result.target, timer.plan(plan, inputs), floor_us)
@@ -39,6 +41,8 @@ def bench(path: Path, options: Options, as_json: bool) -> None:
         for number, step in enumerate(plan["steps"]):
             table.add_row(f"  {number}: {step['kind']}", *_cells(step))
     report.console().print(table)
+    before, after = (plan["measured_us"] for plan in found.values())
+    report.console().print(f"Measured speed-up over the unfused plan: {before / after:.2f}x")
 
 
 def _described(plan: Plan, target: AnyTarget, timing: Timing, floor_us: float) -> dict[str, Any]:

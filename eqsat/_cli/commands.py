@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from eqsat._cli.options import Device, Extractor, Json, Options, RuleFiles, TimeLimit, with_options
+from eqsat._cli.options import (
+    Device,
+    Extractor,
+    Json,
+    Options,
+    RuleFiles,
+    Threads,
+    TimeLimit,
+    with_options,
+)
 from eqsat._core.support.errors import EqsatError
 
 app = typer.Typer(
@@ -77,7 +86,7 @@ def run(
         Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs by name.")
     ] = None,
     backend: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, cuda, emulate or numpy.")
+        str, typer.Option(metavar="NAME", help="auto, cuda, cpu, emulate or numpy.")
     ] = "auto",
     check: Annotated[
         bool, typer.Option("--check", help="Compare with the original graph in float64.")
@@ -92,7 +101,7 @@ def run(
 @app.command()
 @with_options
 def bench(model: Model, options: Options, as_json: Json = False) -> None:
-    """Time the unfused and the chosen plan on the GPU, beside the memory floor."""
+    """Time the unfused and the chosen plan, beside the memory floor."""
     from eqsat._cli import benching
 
     benching.bench(model, options, as_json)
@@ -123,7 +132,7 @@ def sweep(
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
-    """Tabulate and plot where the chosen plan changes. It needs no GPU."""
+    """Tabulate and plot where the chosen plan changes. It runs nothing."""
     from eqsat._cli import sweeping
 
     sweeping.sweep(model, options, vary, output, plot, as_json)
@@ -139,13 +148,14 @@ def calibrate(
     measurements: Annotated[
         Path, typer.Option(metavar="FILE.csv", help="Where the times are kept.")
     ] = Path("measurements.csv"),
-    refit: Annotated[bool, typer.Option("--refit", help="Fit kept times, with no GPU.")] = False,
+    refit: Annotated[bool, typer.Option("--refit", help="Fit kept times, and take none.")] = False,
     device: Device = None,
+    threads: Threads = None,
 ) -> None:
-    """Time micro-kernels on the GPU, and fit a device profile to them."""
+    """Time micro-kernels, and fit a device profile to them."""
     from eqsat._cli import measuring
 
-    measuring.calibrate(models or [], output, measurements, refit, device)
+    measuring.calibrate(models or [], output, measurements, refit, device, threads)
 
 
 @app.command()

@@ -11,17 +11,24 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.storage import write_csv, write_text
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
-from eqsat._settings import Settings, cost_model_of, profile
+from eqsat._settings import Settings, cost_model_of, profile, target_at_hand
 from eqsat._toolchains import toolchain_of
-from eqsat.extract._profile import Profile
+from eqsat.extract._profile import Profile, Source, with_values
 from eqsat.extract._profile_files import as_toml
 from eqsat.extract._targets import MODELS, TARGETS, pricer_for, target_of
+from eqsat.extract.cpu.device import CpuDevice
 from eqsat.extract.tuning.fitting import Score, fit, held_out, predictions, score
 from eqsat.extract.tuning.measurements import Measurement, read_measurements, write_measurements
+from eqsat.runtime.cpu.detection import thread_count
 
 
 def calibrate(
-    models: Sequence[Path], output: Path, table: Path, refit: bool, device: str | None
+    models: Sequence[Path],
+    output: Path,
+    table: Path,
+    refit: bool,
+    device: str | None,
+    threads: int | None,
 ) -> None:
     if output.suffix.lower() != ".toml" or output.resolve() == table.resolve():
         raise EqsatError(f"a profile is a .toml file of its own, got {output}")
@@ -33,8 +40,10 @@ def calibrate(
         base = _measured_on(measurements, device)
     else:
         files.require_writable(table, *models)
-        base = profile(device)
-        timer = toolchain_of(base).timer(base)
+        base = profile(device or target_at_hand())
+        timer = toolchain_of(base).timer(threads)
+        if isinstance(base, CpuDevice) and base.cores != (cores := thread_count(threads)):
+            base = with_values(base, {"cores": cores}, Source("measured", "The threads that ran"))
         graphs = {path.stem: import_model(read_model(path)) for path in models}
         with report.progress() as progress:
             measurements = list(calibrated(Settings(base), timer, progress))

@@ -16,7 +16,9 @@ _T = TypeVar("_T")
 Device = Annotated[
     str | None,
     typer.Option(
-        metavar="NAME", help="h100, h200, a100 or FILE.toml. By default the GPU at hand, else h100."
+        metavar="NAME",
+        help="cpu, h100, h200, a100 or FILE.toml. By default the GPU at hand. With none, a "
+        "command that runs plans takes cpu, and the others h100.",
     ),
 ]
 CostModel = Annotated[
@@ -29,7 +31,11 @@ Extractor = Annotated[
     str, typer.Option(metavar="NAME", help="auto, greedy, local, ilp or FILE.py:NAME.")
 ]
 Autotune = Annotated[
-    int, typer.Option(metavar="K", help="Time the K best plans on the GPU, and keep the fastest.")
+    int, typer.Option(metavar="K", help="Time the K best plans, and keep the fastest.")
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="On the CPU. By default EQSAT_NUM_THREADS, else all cores."),
 ]
 Dims = Annotated[
     list[str] | None,
@@ -69,6 +75,7 @@ class Options:
     cost_model: str
     extractor: str
     autotune: int
+    threads: int | None
 
     @property
     def files(self) -> list[Path]:
@@ -108,6 +115,7 @@ def _parsed(
     cost_model: CostModel = "analytic",
     extractor: Extractor = "auto",
     autotune: Autotune = 1,
+    threads: Threads = None,
 ) -> Options:
     return Options(
         device,
@@ -120,6 +128,7 @@ def _parsed(
         cost_model,
         extractor,
         autotune,
+        threads,
     )
 
 

@@ -1,5 +1,6 @@
 """`eqsat run`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from eqsat._cli import files, report
@@ -14,6 +15,7 @@ from eqsat._inputs import Signature
 from eqsat._onnx.importer import graph_inputs, import_model
 from eqsat._optimizer import Progress
 from eqsat._program import Program
+from eqsat._settings import checked_threads
 from eqsat._stored import cached_plan, is_plan, load_plan
 from eqsat.runtime._backends import resolve_backend
 
@@ -26,7 +28,7 @@ def run(
     backend: str,
     check: bool,
 ) -> None:
-    chosen = resolve_backend(backend)
+    chosen, threads = resolve_backend(backend), checked_threads(options.threads)
     if outputs:
         files.require_writable(outputs, path, inputs)
     with report.progress() as progress:
@@ -34,15 +36,15 @@ def run(
         if is_plan(path):
             graph, plan, arrays = _saved(path, options, inputs)
         else:
-            graph, plan, arrays = _searched(path, options, inputs, progress, outputs)
+            graph, plan, arrays = _searched(path, options, chosen, inputs, progress, outputs)
         progress(f"Compiling for {chosen}")
-        program = Program(graph, plan, chosen)
+        program = Program(graph, plan, chosen, threads)
         progress(f"Running on {chosen}")
         results = program(*arrays)
         progress("Checking against float64")
         verdicts = numerics.check(graph, arrays, results) if check else None
 
-    why = " (chosen because no GPU was found)" if (backend, chosen) == ("auto", "numpy") else ""
+    why = " (chosen because no GPU was found)" if backend == "auto" and chosen != "cuda" else ""
     said = f"Ran on {chosen}{why} with {inputs or 'seeded random inputs'}."
     report.console().print(said, soft_wrap=True)
     report.show_outputs(graph, verdicts)
@@ -55,7 +57,7 @@ def run(
 
 
 def _saved(path: Path, options: Options, inputs: Path | None) -> tuple[Graph, Plan, list[Array]]:
-    if options != DEFAULTS:
+    if replace(options, threads=None) != DEFAULTS:
         raise EqsatError(f"{path} is a finished plan, so it takes no options for the search")
     graph, plan = load_plan(path)
     names = list(graph.input_names)
@@ -63,9 +65,14 @@ def _saved(path: Path, options: Options, inputs: Path | None) -> tuple[Graph, Pl
 
 
 def _searched(
-    path: Path, options: Options, inputs: Path | None, progress: Progress, outputs: Path | None
+    path: Path,
+    options: Options,
+    backend: str,
+    inputs: Path | None,
+    progress: Progress,
+    outputs: Path | None,
 ) -> tuple[Graph, Plan, list[Array]]:
-    settings, model = settings_from(options), model_at(path, options, outputs)
+    settings, model = settings_from(options, backend), model_at(path, options, outputs)
     names, needed = ([x.name for x in xs] for xs in (model.proto.graph.input, graph_inputs(model)))
     given = files.read_arrays(inputs, names, needed) if inputs else {}
     examples = {name: array.shape for name, array in given.items()}

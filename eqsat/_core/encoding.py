@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from eqsat._core.cpu.schedule import Loops, Tiling
 from eqsat._core.gpu import schedule
 from eqsat._core.index import access
 from eqsat._core.index import expressions as index
@@ -82,7 +83,13 @@ _FORMAT_1: dict[str, tuple[type, str]] = {
     "Step": (plan.Step, "work segments bytes_moved predicted_us"),
     "Plan": (plan.Plan, "inputs constants steps outputs always_round"),
 }
-_FORMAT_2: dict[str, tuple[type, str]] = {}  # The schedules of targets other than the GPU.
+_FORMAT_2: dict[str, tuple[type, str]] = {
+    "Tiling": (Tiling, "on_rows stride extent strip"),
+    "Loops": (
+        Loops,
+        "lanes vector jam period in_store_order keeps packs streams prefetches chunks",
+    ),
+}
 NEWEST_FORMAT = 2
 
 _ROWS = _FORMAT_1 | _FORMAT_2

@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
@@ -14,7 +16,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from eqsat._core.support.errors import EqsatError, described
 from eqsat._settings import Settings, settings_from_keywords
 from eqsat._torch.regions import PREFIX, partitioned
-from eqsat._torch.running import Region
+from eqsat._torch.running import Planner, Region
+from eqsat.runtime._backends import host_backend
 
 _log = logging.getLogger("eqsat")
 
@@ -46,17 +49,21 @@ def backend(
 
     def compiler(graph: Any, _: object) -> Callable[[list[Any]], Any]:
         """Its sizes may be symbols, so it is planned when it is called, once for each shape."""
-        name, settings = settings_from_keywords(
-            given | {"exact": True} if _has_ties(graph) else given
-        )
-        chosen = None if given.get("backend", "auto") == "auto" else name
+        own = given | {"exact": True} if _has_ties(graph) else dict(given)
         known: dict[Hashable, Any] = {}
 
+        @cache
+        def planner(is_cuda: bool) -> tuple[str, Settings]:
+            """Unless the user has chosen, a region runs where its tensors are."""
+            if own.get("backend", "auto") != "auto":
+                return settings_from_keywords(own)
+            return settings_from_keywords(own | {"backend": "cuda" if is_cuda else host_backend()})
+
         def run(arguments: list[Any]) -> Any:
-            key = tuple(map(_outline, arguments))
-            if key not in known:
-                known[key] = _specialised(graph, arguments, chosen, settings)
-            return known[key](*arguments)
+            key = tuple([(x.shape, x.stride()) if isinstance(x, Tensor) else x for x in arguments])
+            if (specialised := known.get(key)) is None:
+                specialised = known[key] = _specialised(graph, arguments, planner)
+            return specialised(*arguments)
 
         run._boxed_call = True  # type: ignore[attr-defined]
         return run
@@ -75,12 +82,8 @@ def _has_ties(module: Any) -> bool:
     return any(node.args[0].meta["val"].is_floating_point() for node in tests)
 
 
-def _outline(x: Any) -> Any:
-    return (x.shape, x.stride()) if isinstance(x, torch.Tensor) else x
-
-
-def _specialised(graph: Any, arguments: list[Any], backend: str | None, settings: Settings) -> Any:
-    places = [i for i, x in enumerate(arguments) if isinstance(x, torch.Tensor)]
+def _specialised(graph: Any, arguments: list[Any], planner: Planner) -> Any:
+    places = [i for i, x in enumerate(arguments) if isinstance(x, Tensor)]
     numbers = dict(enumerate(arguments))
 
     def on_tensors(*tensors: Any) -> Any:
@@ -100,10 +103,14 @@ def _specialised(graph: Any, arguments: list[Any], backend: str | None, settings
     module, left = partitioned(static)
     for name, child in list(module.named_children()):
         if name.startswith(PREFIX):
-            setattr(module, name, region := Region(child.graph, backend, settings))
+            region = Region(child.graph, planner)
+            delattr(module, name)
+            setattr(module, name, region.run)  # A plain function is far quicker to call.
             count = sum(node.op == "call_function" for node in child.graph.nodes)
             _log.info("took %d ops, as %d kernels", count, region.expected.kernels)
             _log.debug("%s", region.expected)
     for (op, why), count in left.items():
         _log.info("left %d %s to PyTorch: %s", count, op, why)
-    return lambda *given: module(*map(given.__getitem__, places))
+    if len(places) == len(arguments):
+        return module.forward
+    return lambda *given: module.forward(*map(given.__getitem__, places))

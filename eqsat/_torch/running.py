@@ -1,32 +1,67 @@
 """Runs a region on PyTorch's tensors, whatever their strides, and gives those that it expects."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 
 from eqsat import _arrays
+from eqsat._core.cpu.schedule import MIN_STREAMED_BYTES
 from eqsat._core.ir import builder, strides
+from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat._stored import cached_plan
 from eqsat._torch.aten import converted, type_of
+from eqsat.runtime.cpu.executor import CpuExecutor
+
+# The back end and the settings, by whether the tensors are on a GPU.
+Planner: TypeAlias = Callable[[bool], tuple[str, Settings]]
 
 
-class Region(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, graph: Any, backend: str | None, settings: Settings) -> None:
-        super().__init__()
-        self._graph, self._settings = graph, settings
+class Region:
+    def __init__(self, graph: Any, planner: Planner) -> None:
+        self._graph = graph
         self._results = [node.meta["val"] for node in graph.output_node().args[0]]
-        self._backend = backend or ("cuda" if self._results[0].is_cuda else "numpy")
+        self._backend, self._settings = planner(self._results[0].is_cuda)
         self._programs: dict[tuple[Any, ...], Program] = {}
-        self.expected = self._program([x.meta["val"] for x in graph.find_nodes(op="placeholder")])
+        examples = [x.meta["val"] for x in graph.find_nodes(op="placeholder")]
+        self.expected = self._program(examples)
+        self.run: Callable[..., Sequence[Any]] = self._by_dlpack
+        native, are_on_cpu = (
+            self.expected._native,
+            all(x.is_cpu for x in (*examples, *self._results)),
+        )
+        if native and are_on_cpu and all(map(_is_dense, self._results)):
+            self.run = self._by_address(native, examples)
 
-    def forward(self, *tensors: Any) -> tuple[Any, ...]:
+    def _by_dlpack(self, *tensors: Any) -> tuple[Any, ...]:
         plain = [x.detach().resolve_neg() for x in tensors]
         outputs = self._program(plain)(*(x.as_strided((_span(x),), (1,)) for x in plain))
         return tuple(map(_laid_out, outputs, self._results))
+
+    def _by_address(self, executor: CpuExecutor, examples: Sequence[Any]) -> Callable[..., Any]:
+        """DLPack would take longer than a small kernel does."""
+        expected = [(x.stride(), x.dtype) for x in examples]
+        makers = list(map(_tensor_maker, self._results, executor.makers))
+
+        def run(*tensors: Any) -> Sequence[Any]:
+            addresses = []
+            for x, layout in zip(tensors, expected, strict=True):
+                # A tensor of zeros that autograd has made up has no memory.
+                if (x.stride(), x.dtype) != layout or x.is_neg() or not (address := x.data_ptr()):
+                    return self._by_dlpack(*tensors)
+                addresses.append(address)
+            outputs = []
+            for make in makers:
+                outputs.append(y := make())
+                addresses.append(y.data_ptr())
+            executor.at(addresses)
+            return outputs
+
+        return run
 
     def _program(self, tensors: Sequence[Any]) -> Program:
         """A library call may give other strides than were foreseen, so the real ones count."""
@@ -35,7 +70,7 @@ class Region(torch.nn.Module):  # type: ignore[misc]
             graph = self._converted(tensors)
             with _arrays.on_stream_of(self._results[0]):
                 plan = cached_plan(graph, self._settings)
-                self._programs[key] = Program(graph, plan, self._backend)
+                self._programs[key] = Program(graph, plan, self._backend, self._settings.threads)
         return self._programs[key]
 
     def _converted(self, tensors: Sequence[Any]) -> Graph:
@@ -84,3 +119,15 @@ def _laid_out(y: Any, example: Any) -> Any:
     if all(ours == wanted or size == 1 for ours, wanted, size in pairs):
         return y.as_strided(example.shape, example.stride()).detach()
     return y.new_empty_strided(example.shape, example.stride()).copy_(turned)
+
+
+def _is_dense(x: Any) -> bool:
+    return bool(x.permute(_order(x)).is_contiguous())
+
+
+def _tensor_maker(example: Any, make: Callable[[], Array]) -> Callable[[], Any]:
+    """A large tensor lies in eqsat's memory, whose pages are mapped already."""
+    shape, stride, dtype = tuple(example.shape), example.stride(), example.dtype
+    if example.numel() * example.element_size() < MIN_STREAMED_BYTES:
+        return partial(torch.empty_strided, shape, stride, dtype=dtype, device="cpu")
+    return lambda: torch.frombuffer(make().base, dtype=dtype).as_strided_(shape, stride)

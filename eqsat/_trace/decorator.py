@@ -43,7 +43,7 @@ class Jitted:
         backend, settings = settings_from_keywords(options)
         self._function, self._lock = function, threading.RLock()
         self._families = Families(
-            lambda graph: Program(graph, cached_plan(graph, settings), backend)
+            lambda graph: Program(graph, cached_plan(graph, settings), backend, settings.threads)
         )
         self._known: dict[Hashable, _Traced] = {}
         functools.update_wrapper(self, function, updated=())

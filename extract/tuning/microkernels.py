@@ -14,6 +14,12 @@ def _arithmetic(x: Node) -> Node:
     return x
 
 
+def _product(x: Node) -> Node:
+    """Of a corner of `x` with its own transpose."""
+    corner = builder.take_ranges(x, {i: range(min(n, 768)) for i, n in enumerate(x.shape)})
+    return builder.matmul(corner, builder.transpose(corner, (1, 0)))
+
+
 KERNELS: dict[str, Callable[[Node], Node]] = {
     "copy": partial(builder.apply, "neg"),
     "row_sum": lambda x: builder.reduce(SUM, x, [1]),
@@ -22,3 +28,5 @@ KERNELS: dict[str, Callable[[Node], Node]] = {
     "transpose": lambda x: builder.transpose(x, (1, 0)),
     "arithmetic": _arithmetic,
 }
+# A CPU's profile has the rate of its BLAS to fit as well.
+CPU_KERNELS = KERNELS | {"product": _product}

@@ -32,7 +32,7 @@ class Timer:
         self._cupy = require_gpu()
         self._flush = self._bound("flush", FLUSH_BYTES // VECTOR_BYTES, 1)
 
-    def cold_us(self, run: Callable[[], object]) -> float:
+    def typical_us(self, run: Callable[[], object]) -> float:
         """The median time on the GPU. Flushes keep it busy while the host queues the work."""
         cuda = self._cupy.cuda
         for _ in range(3):  # By the third call, a plan has captured its graph.
@@ -62,10 +62,10 @@ class Timer:
     def plan(self, plan: Plan, inputs: Sequence[Any], by_step: bool = True) -> Timing:
         machine = CudaMachine(plan)
         executor, arrays = Executor(plan, machine), list(map(machine.adopt, inputs))
-        total_us = self.cold_us(lambda: executor(arrays, to_host=False))
+        total_us = self.typical_us(lambda: executor(arrays, to_host=False))
         memory, _ = executor.bound(arrays)
         actions = executor.actions if by_step else []
-        return Timing(total_us, [self.cold_us(partial(action, memory)) for action in actions])
+        return Timing(total_us, [self.typical_us(partial(action, memory)) for action in actions])
 
     def _bound(self, kernel: str, read_words: int, written_words: int) -> Callable[[], None]:
         source = f"{resource('prelude.cuh')}#define WORDS {read_words}ull\n{resource('timing.cuh')}"

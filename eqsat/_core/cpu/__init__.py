@@ -1,0 +1,1 @@
+"""How a kernel runs on a CPU: its loops, and their schedule."""

@@ -1,0 +1,52 @@
+"""A CPU schedule: how a kernel's loops are tiled, vectorised and shared among threads.
+
+Every schedule is right for every kernel, on any instruction set. They differ only in speed.
+"""
+
+from dataclasses import dataclass
+
+LINE_BYTES = 64
+MIN_STREAMED_BYTES = 1 << 20  # A smaller buffer is never stored past the cache.
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """One step of a loop takes `extent` positions of an axis, and a task takes `strip` steps.
+
+    The axis is the digit of `r`, or else of `c`, whose place value is `stride`.
+    """
+
+    on_rows: bool
+    stride: int
+    extent: int
+    strip: int = 1
+
+
+@dataclass(frozen=True)
+class Loops:
+    """The loop body computes a register tile: vectors along one axis, repeated along another."""
+
+    lanes: int
+    vector: Tiling
+    jam: Tiling | None = None  # The second axis, as in unroll-and-jam.
+    period: int = 1  # A short innermost digit of this size shares the lanes with the next one.
+    in_store_order: bool = False  # Else the loops follow the largest load through memory.
+    keeps: bool = False  # A dear value is stored in scratch space for later sweeps.
+    packs: bool = False  # So is what is only loaded, which makes a strided row dense.
+    streams: bool = False  # Large outputs are stored past the cache.
+    prefetches: bool = False
+    chunks: int = 1  # Threads share at most so many. The bits never depend on it.
+
+    def __str__(self) -> str:
+        direction = "across rows" if self.vector.on_rows else "along rows"
+        parts = {
+            f"{self.lanes} lanes {direction}": True,
+            f"tiles of {self.jam.extent if self.jam else 1}x{self.vector.extent}": True,
+            f"strips of {self.vector.strip}": self.vector.strip > 1,
+            "in store order": self.in_store_order,
+            "rows packed" if self.packs else "values kept": self.keeps,
+            "streaming stores": self.streams,
+            "prefetching": self.prefetches,
+            f"{self.chunks} chunks" if self.chunks > 1 else "one thread": True,
+        }
+        return ", ".join(part for part, holds in parts.items() if holds)

@@ -1,0 +1,159 @@
+"""The CPU schedules worth pricing for a kernel. Each of them is right; the cost model picks one."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from eqsat._core.cpu.axes import Axis, domain_of, slopes
+from eqsat._core.cpu.nest import even_strip, is_map, longest, nest_of
+from eqsat._core.cpu.reuse import instructions, kept_values
+from eqsat._core.cpu.schedule import LINE_BYTES, MIN_STREAMED_BYTES, Loops, Tiling
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.plan.kernel import Kernel, Load, Lookup, Select
+from eqsat._core.support.integers import ceil_div
+from eqsat.extract.cpu.device import CpuDevice
+
+MINOR_ACCESS = 32  # What is read so many times over comes from cache, in any direction.
+TILE_INSTRUCTIONS = 128  # A body is unrolled up to about so many,
+MAX_UNROLL = 4  # and at most so often.
+MAX_PERIOD_VECTORS = 8
+SHORT_ROW_VECTORS = 16  # Shorter rows go a few at a time, to hide the latency of their reductions.
+STRIP_BYTES = (1 << 10, 1 << 14)  # Of accumulators, in a column reduction.
+TRANSPOSE_SIDES = ((1, 16), (4, 4), (16, 1))  # A cache tile, in register tiles.
+CHUNK_INSTRUCTIONS = 1 << 13  # About a microsecond.
+
+
+class _Tile(NamedTuple):
+    vector: Axis
+    jam: Axis | None = None
+    jam_extent: int = 1
+    period: int = 1
+
+
+def schedules(kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
+    lanes, work = _lanes(kernel, device), _work(kernel)
+    points = kernel.rows * sum(max(sweep.columns, 1) for sweep in kernel.sweeps) or kernel.rows
+    moved = sum(min(b.size, points) * b.dtype.itemsize for b in (*kernel.inputs, *kernel.outputs))
+    chunks = max(points // lanes * work // CHUNK_INSTRUCTIONS, moved >> 16, 1)
+    can_stream = any(buffer.bytes >= MIN_STREAMED_BYTES for buffer in kernel.outputs)
+    streaming = [False, True] if can_stream and moved > device.l3_bytes // 4 else [False]
+    found = (
+        variant
+        for tile in dict.fromkeys(_tiles(kernel, lanes))
+        for tiled in _tilings(kernel, tile, lanes, work)
+        for variant in _variants(kernel, tiled, device)
+    )
+    for schedule in dict.fromkeys(found):
+        shared = min(chunks, nest_of(kernel, schedule).tasks) if device.cores > 1 else 1
+        for count, streams in itertools.product(
+            {1, shared} if chunks < 64 else {shared}, streaming
+        ):
+            yield replace(
+                schedule,
+                chunks=count,
+                streams=streams,
+                prefetches=moved > device.l2_bytes * device.cores,
+            )
+
+
+def _lanes(kernel: Kernel, device: CpuDevice) -> int:
+    """A vector of the widest values. 64-bit integers are mostly positions, and take two."""
+
+    def size(dtype: DType, is_moved: bool) -> int:
+        own = dtype.itemsize if is_moved else dtype.compute.itemsize
+        return own if dtype.is_float else min(own, 4)
+
+    sizes = (size(s.dtype, isinstance(s, Load | Lookup | Select)) for s in kernel.scalars)
+    return device.vector_bytes // max(2, *sizes)
+
+
+def _work(kernel: Kernel) -> int:
+    """About how many instructions a vector of points takes in one sweep."""
+    sweeps = [[s for s in sweep.scalars if s.per_column] for sweep in kernel.sweeps]
+    each = (sum(max(instructions(s), 1) for s in own) for own in sweeps or [kernel.scalars])
+    return max(each) + 2 * len(kernel.stores)
+
+
+def _tiles(kernel: Kernel, lanes: int) -> Iterator[_Tile]:
+    """Vectors lie the way that some large access is contiguous."""
+    domain = domain_of(kernel)
+    columns = domain.columns[longest(kernel)]
+    if kernel.folds or kernel.group > 1:
+        yield _Tile(columns[-1])
+        return
+    orders = _innermost_axes(kernel, (*domain.rows, *columns))
+    innermost = list(dict.fromkeys(order[0] for order in orders))
+    for first, *others in orders:
+        is_short = first.size < 2 * lanes and first.size % lanes and others
+        if first.size > lanes // 4 or not others:
+            yield _Tile(first)
+            for other in (axis for axis in innermost if axis != first):
+                yield _Tile(first, other, min(other.size, lanes))
+            if kernel.reductions and first.of == "r":
+                yield _Tile(first, columns[-1], min(columns[-1].size, MAX_UNROLL))
+            elif kernel.reductions and longest(kernel) <= SHORT_ROW_VECTORS * lanes:
+                yield _Tile(first, domain.rows[-1], min(domain.rows[-1].size, MAX_UNROLL))
+        if is_short:
+            yield _Tile(others[0], first, first.size)
+            is_next = (first.stride, others[0].of, others[0].stride) == (1, first.of, first.size)
+            if is_next and math.lcm(first.size, lanes) <= MAX_PERIOD_VECTORS * lanes:
+                yield _Tile(first._replace(size=first.size * others[0].size), period=first.size)
+
+
+def _innermost_axes(kernel: Kernel, axes: tuple[Axis, ...]) -> list[list[Axis]]:
+    """For each large access, the axes that it moves along, from the smallest stride up."""
+    columns = longest(kernel)
+    scalars = [s for sweep in kernel.sweeps if sweep.columns == columns for s in sweep.scalars]
+    accesses = [
+        (s.buffer, s.index) for s in scalars or kernel.scalars if isinstance(s, Load | Lookup)
+    ]
+    accesses += [(s.buffer, s.layout) for s in kernel.stores if s.columns == columns]
+    orders = []
+    for buffer, index in accesses:
+        if (
+            buffer.size * MINOR_ACCESS >= kernel.rows * columns
+            and index.sizes.get("c", columns) == columns
+        ):
+            moving = [(abs(s), a) for a, s in zip(axes, slopes(index, axes), strict=True) if s]
+            if kernel.reductions and "c" not in index.sizes and columns > 1:
+                continue
+            orders.append([axis for _, axis in sorted(moving)])
+    fallback = sorted(axes, key=lambda axis: (axis.size == 1, axis.of, axis.stride))
+    return [order for order in orders if order] or [fallback]
+
+
+def _tilings(kernel: Kernel, tile: _Tile, lanes: int, work: int) -> Iterator[Loops]:
+    axis, jam = tile.vector, tile.jam
+    # A step should write whole lines, or a streaming store would send them to memory in parts.
+    narrowest = min(buffer.dtype.itemsize for buffer in kernel.outputs)
+    unroll = max(min(TILE_INSTRUCTIONS // (work * tile.jam_extent), MAX_UNROLL), 1)
+    unroll = max(1 << unroll.bit_length() - 1, min(LINE_BYTES // (lanes * narrowest), 2))
+    vectors = ceil_div(axis.size, lanes)
+    extent = math.lcm(lanes * (vectors if vectors < 2 * unroll else unroll), tile.period)
+    steps = max(axis.size // extent, 1)
+    strips = [(1, 1)]
+    if is_map(kernel) and jam and tile.jam_extent < jam.size:
+        strips = list(TRANSPOSE_SIDES)
+    elif kernel.reductions and axis.of == "r":
+        each = 4 * extent * len(kernel.reductions)
+        strips = [(even_strip(steps, max(size // each, 1)), 1) for size in STRIP_BYTES]
+    for strip, jam_strip in strips:
+        vector = Tiling(axis.of == "r", axis.stride, extent, min(strip, steps))
+        second = jam and Tiling(jam.of == "r", jam.stride, tile.jam_extent, jam_strip)
+        yield Loops(lanes, vector, second, tile.period)
+
+
+def _variants(kernel: Kernel, schedule: Loops, device: CpuDevice) -> Iterator[Loops]:
+    nest = nest_of(kernel, schedule)
+    if nest_of(kernel, other := replace(schedule, in_store_order=True)) != nest:
+        yield other
+    yield schedule
+    for packs in (False, True) if schedule.vector.on_rows else (False,):
+        keeping = replace(schedule, keeps=True, packs=packs)
+        kept = sum(
+            x.dtype.compute.itemsize * s.columns for x, s in kept_values(kernel, keeping).items()
+        )
+        if 0 < kept * nest.task_rows // kernel.owned_rows <= 2 * device.l2_bytes:
+            yield keeping

@@ -1,0 +1,144 @@
+"""Matrix products in SciPy's BLAS, which reads strided operands where they lie.
+
+Our threads each call it on one block of the result, with its own threads switched off. So the two
+pools never compete, and the bits do not depend on how many threads there are.
+"""
+
+import ctypes
+import importlib
+import math
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from eqsat._core.index.expressions import total, unravel, variable
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.plan.products import Product
+from eqsat._core.support.integers import ceil_div
+from eqsat.runtime.cpu.casts import stored_type
+from eqsat.runtime.cpu.codegen import Routine, routine
+from eqsat.runtime.cpu.jit import InstructionSet
+from eqsat.runtime.cpu.llvm import I32, U8, VOID, Function, Value
+from eqsat.runtime.cpu.memory import Memory
+
+MIN_TASK_FLOPS = 1 << 19
+MIN_BLOCK_SIDE = 64
+BLOCK_MULTIPLE = 16  # Blocks then start on cache lines.
+
+
+def takes(product: Product) -> bool:
+    """Whether BLAS has the type, and its 32-bit integers hold the sizes."""
+    sizes = (n for x in product.tensors for n in (*x.shape[-2:], x.lines.pitch if x.lines else 0))
+    is_float = product.result.buffer.dtype in (DType.F32, DType.F64)
+    return is_float and all(0 < n < 1 << 31 for n in sizes)
+
+
+def gemm_address(dtype: DType) -> int:
+    capsule = _library().__pyx_capi__["sgemm" if dtype is DType.F32 else "dgemm"]
+    name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name(capsule)))
+
+
+def generate_product(product: Product, isa: InstructionSet) -> Routine:
+    """Its arguments are both operands, the result, and the address of BLAS's function."""
+    a, b, result = product.tensors
+    (m, k), n, element = a.shape[-2:], b.shape[-1], stored_type(result.buffer.dtype)
+    batches = product.batches
+    height, width = _block(m, n, k, math.prod(batch.size for batch in batches))
+    shape = *(batch.size for batch in batches), ceil_div(m, height), ceil_div(n, width)
+    *positions, i, j = unravel(variable("task", math.prod(shape)), shape)
+    corners = (i * height, 0 * i), (0 * j, j * width), (i * height, j * width)
+
+    def write(function: Function) -> tuple[int, int]:
+        def reference(value: Value) -> Value:
+            (address := function.variable(value.type)).store(value)
+            return address
+
+        def integer(value: int) -> Value:
+            return reference(function.constant(I32, value))
+
+        *pointers, gemm, first, stop, _ = function.parameters
+        memory = Memory(function, isa, 1)
+        with function.loop(stop, first) as memory.counters["task"]:
+            matrices, turns = [], []
+            for number, (x, (row, column)) in enumerate(zip(product.tensors, corners, strict=True)):
+                assert x.lines
+                within = row * x.strides[-2] + column * x.strides[-1] + x.start
+                start = total(
+                    p * batch.strides[number] for p, batch in zip(positions, batches, strict=True)
+                )
+                address = pointers[number].at(element, memory.scalar(start + within))
+                matrices.append((address, integer(x.lines.pitch)))
+                turns.append(reference(function.constant(U8, ord("NT"[x.lines.are_columns]))))
+            rows, columns = (
+                reference((size - memory.scalar(at * side)).intrinsic("umin", side).to(I32))
+                for size, at, side in ((m, i, height), (n, j, width))
+            )
+            one, zero = (reference(function.constant(element, value)) for value in (1, 0))
+            # BLAS is column-major, so it is asked for the transpose: bᵀ·aᵀ.
+            sizes, factors = (columns, rows, integer(k)), (one, *matrices[1], *matrices[0])
+            function.call(VOID, gemm.name, turns[1], turns[0], *sizes, *factors, zero, *matrices[2])
+        return math.prod(shape), 0
+
+    return routine(4, write)
+
+
+def _block(m: int, n: int, k: int, count: int) -> tuple[int, int]:
+    """BLAS packs both operands of each block again, so blocks are as few and square as can be."""
+    parts, cores = [1, 1], os.cpu_count() or 1
+    while count * math.prod(parts) < cores:
+        sides = m / parts[0], n / parts[1]
+        if max(sides) < 2 * MIN_BLOCK_SIDE or math.prod(sides) * k < MIN_TASK_FLOPS:
+            break
+        parts[sides[1] > sides[0]] *= 2
+    height, width = (
+        min(ceil_div(size, part * BLOCK_MULTIPLE) * BLOCK_MULTIPLE, size)
+        for size, part in zip((m, n), parts, strict=True)
+    )
+    return height, width
+
+
+@cache
+def _library() -> Any:
+    return importlib.import_module("scipy.linalg.cython_blas")
+
+
+class _SingleThreaded:
+    """Switches BLAS's threads off for as long as any plan is running."""
+
+    def __init__(self) -> None:
+        _library()
+        controller = importlib.import_module("threadpoolctl").ThreadpoolController()
+        found = controller.select(user_api="blas").lib_controllers
+        # SciPy's wheel brings a copy of its own, and then NumPy's need not be touched.
+        own = [each for each in found if Path(each.filepath).parent.name.startswith("scipy")]
+        self._libraries = own or found
+        self._before: list[int] = []
+        self._lock, self._users = threading.Lock(), 0
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
+
+    def run(self, entry: Callable[..., bool], *arguments: object) -> bool:
+        with self._lock:
+            if not self._users:
+                self._before = [library.get_num_threads() for library in self._libraries]
+                for library in self._libraries:
+                    library.set_num_threads(1)
+            self._users += 1
+        try:
+            return entry(*arguments)
+        finally:
+            with self._lock:
+                self._users -= 1
+                for library, count in zip(self._libraries, self._before, strict=True):
+                    if not self._users:
+                        library.set_num_threads(count)
+
+
+single_threaded = cache(_SingleThreaded)

@@ -1,0 +1,151 @@
+"""Parts of a kernel's domain. Loops are cut at the seams of concats and rolls, and at ragged ends.
+
+Each part gets code of its own, in which the selects and clamps have simplified away.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from eqsat._core.cpu.axes import MAX_WRAPS, Axis, Threshold, indices_of, threshold
+from eqsat._core.index.expressions import Clamp, Index, Variable, total, variable
+from eqsat._core.plan.kernel import Scalar, Select, Store
+from eqsat._core.support.dag import postorder
+from eqsat._core.support.integers import ceil_div
+
+MAX_SCALARS = 600  # Summed over the parts of a kernel. Past that, selects and gathers stay.
+
+
+@dataclass(frozen=True)
+class Box:
+    """The coordinate on each axis, in terms of loop counters and of what the axis has left."""
+
+    coordinates: tuple[tuple[Axis, Index], ...] = ()
+    budget: float = MAX_SCALARS
+
+    def __getitem__(self, axis: Axis) -> Index:
+        return dict(self.coordinates)[axis]
+
+    def extended(self, axes: Iterable[Axis]) -> Box:
+        return replace(self, coordinates=(*self.coordinates, *((a, a.digit) for a in axes)))
+
+    def extent(self, axis: Axis) -> int:
+        return self[axis].sizes.get(axis.name, 1)
+
+    def moved(self, axis: Axis, to: Index) -> Box:
+        """With `to` in place of what the axis has left."""
+        new = dict(self.coordinates) | {axis: _substituted(self[axis], ((axis.name, to),))}
+        return replace(self, coordinates=tuple(new.items()))
+
+    def place(self, index: Index) -> Index:
+        return _substituted(index, self._wholes)
+
+    def side(self, select: Select) -> Threshold:
+        of, bound = threshold(select.index)
+        return Threshold(self.place(of), bound)
+
+    def operands(self, scalar: Scalar) -> tuple[Scalar, ...]:
+        """Those that can matter here."""
+        if isinstance(scalar, Select):
+            of, bound = self.side(scalar)
+            if of.high < bound or of.low >= bound:
+                return (scalar.operands[of.low >= bound],)
+        return scalar.operands
+
+    @cached_property
+    def _wholes(self) -> tuple[tuple[str, Index], ...]:
+        directions = sorted({axis.of for axis, _ in self.coordinates})
+        return tuple(
+            (of, total(at * axis.stride for axis, at in self.coordinates if axis.of == of))
+            for of in directions
+        )
+
+
+@lru_cache(1 << 16)
+def _substituted(index: Index, values: tuple[tuple[str, Index], ...]) -> Index:
+    return index.substituted(**dict(values))
+
+
+class Span(NamedTuple):
+    """The steps of one loop, in each of which the axis has the same extent left."""
+
+    box: Box
+    counter: str
+    steps: int
+
+
+def spans(box: Box, axis: Axis, counter: str, *extents: int) -> Iterator[Span]:
+    """Steps of the first extent, and then one for the multiples of each smaller one left."""
+    start, size = 0, box.extent(axis)
+    for number, unit in enumerate((*extents, 1)):
+        whole = (size - start) // unit * unit
+        if whole:
+            extent = unit if number == 0 else whole
+            at = variable(counter, whole // extent) * extent + variable(axis.name, extent) + start
+            yield Span(box.moved(axis, at), counter, whole // extent)
+        start += whole
+
+
+class Seams:
+    """Finds where the code for some values and stores changes along an axis."""
+
+    def __init__(
+        self, roots: Sequence[Scalar], stores: Sequence[Store], vector: Axis, group: int = 1
+    ) -> None:
+        self._roots, self._stores, self._vector, self._group = roots, stores, vector, group
+
+    def pieces(self, box: Box, axis: Axis) -> list[Box]:
+        """In order along the axis. A box whose pieces would make too much code stays whole."""
+        done: list[tuple[Box, int]] = []
+        pending, spent = [box], 0
+        while pending:
+            piece = pending.pop()
+            live, size = postorder(self._roots, piece.operands), piece.extent(axis)
+            unit = self._group if axis.name == "c1" else 1
+            cuts = (cut for edge in self._edges(piece, live) for cut in _cuts(edge, axis, size))
+            if cut := next((cut for cut in cuts if 0 < cut < size and cut % unit == 0), None):
+                pending.append(piece.moved(axis, variable(axis.name, size - cut) + cut))
+                pending.append(piece.moved(axis, variable(axis.name, cut)))
+            elif (spent := spent + len(live)) > box.budget:
+                return [box]
+            else:
+                done.append((piece, len(live)))
+        return [replace(piece, budget=box.budget * own / spent) for piece, own in done]
+
+    def _edges(self, box: Box, live: Sequence[Scalar]) -> Iterator[Threshold]:
+        """Those of the selects first, since they make clamps vanish."""
+        sides = [box.side(s) for s in live if isinstance(s, Select) and len(box.operands(s)) > 1]
+        yield from sides
+        in_sides = {atom for side in sides for atom in side.of.atoms}
+        for index in indices_of(live, self._stores):
+            for atom in box.place(index).atoms:
+                if isinstance(atom, Variable):
+                    continue
+                if atom in in_sides or self._is_in_lanes(box, atom.of):
+                    if isinstance(atom, Clamp):
+                        edges: Iterable[int] = atom.bounds[0], atom.bounds[1] + 1
+                    else:
+                        wraps = atom.of.high // atom.by
+                        edges = range(atom.by, atom.of.high + 1, atom.by)[
+                            : (wraps <= MAX_WRAPS) * wraps
+                        ]
+                    yield from (Threshold(atom.of, edge) for edge in edges)
+
+    def _is_in_lanes(self, box: Box, index: Index) -> bool:
+        has_columns = any(axis.of == "c" for axis, _ in box.coordinates)
+        name = self._vector.name if has_columns or self._vector.of == "r" else "c"
+        return name in index.sizes
+
+
+def _cuts(edge: Threshold, axis: Axis, size: int) -> tuple[int, ...]:
+    """Between the two, it is the other variables that decide on which side of the edge we are."""
+    k = dict(edge.of.terms).get(Variable(axis.name, size), 0)
+    if not k or not edge.of.low < edge.bound <= edge.of.high:
+        return ()
+    rest = edge.of - variable(axis.name, size) * k
+    gaps = edge.bound - rest.high, edge.bound - rest.low
+    found = sorted(ceil_div(gap, k) if k > 0 else gap // k + 1 for gap in gaps)
+    return tuple(found) if found[1] - found[0] <= max(size // 2, 1) else ()

@@ -1,0 +1,109 @@
+"""A kernel as an LLVM module, whose one exported function runs a range of its tasks."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from eqsat._core.cpu.nest import Loop, Nest, is_map, longest, nest_of
+from eqsat._core.cpu.schedule import Loops
+from eqsat._core.plan.kernel import Kernel
+from eqsat.runtime.cpu.boxes import Box, Seams, Span, spans
+from eqsat.runtime.cpu.casts import stored_type
+from eqsat.runtime.cpu.jit import InstructionSet
+from eqsat.runtime.cpu.llvm import PTR, U64, VOID, Function, Module, Value
+from eqsat.runtime.cpu.memory import Array, Memory
+from eqsat.runtime.cpu.scratch import Scratch
+from eqsat.runtime.cpu.tasks import TaskWriter
+from eqsat.runtime.cpu.tile import Context
+
+_PLACEHOLDER = "@entry("
+
+
+class Routine(NamedTuple):
+    """`void name(ptr addresses, ptr slots, i64 first, i64 stop, ptr scratch)` runs those tasks.
+
+    Its argument `i` is at `addresses[slots[i]]`, so a network's layers share their code.
+    """
+
+    name: str
+    source: str
+    tasks: int
+    scratch_bytes: int
+
+
+def routine(arguments: int, write: Callable[[Function], tuple[int, int]]) -> Routine:
+    """`write` fills a function of the arguments, the range and the scratch space.
+
+    It gives the count of tasks and the bytes of scratch space.
+    """
+    module = Module()
+    inner = module.define("tasks", VOID, *[PTR] * arguments, U64, U64, PTR, is_inner=True)
+    tasks, scratch_bytes = write(inner)
+    addresses, slots, *rest = module.define("entry", VOID, PTR, PTR, U64, U64, PTR).parameters
+    given = (addresses.at(PTR, slots.at(U64, i).load(U64)).load(PTR) for i in range(arguments))
+    inner(*given, *rest)
+    source = str(module)
+    name = "kernel_" + hashlib.sha256(source.encode()).hexdigest()[:24]
+    return Routine(name, source.replace(_PLACEHOLDER, f"@{name}(", 1), tasks, scratch_bytes)
+
+
+def generate(kernel: Kernel, schedule: Loops, always_round: bool, isa: InstructionSet) -> Routine:
+    """Its arguments are the kernel's inputs and then its outputs."""
+    buffers, nest = (*kernel.inputs, *kernel.outputs), nest_of(kernel, schedule)
+
+    def write(function: Function) -> tuple[int, int]:
+        *pointers, first, stop, space = function.parameters
+        memory, scratch = Memory(function, isa, schedule.lanes), Scratch(space)
+        arrays = {
+            buffer: Array(pointer, stored_type(buffer.dtype), buffer.size)
+            for buffer, pointer in zip(buffers, pointers, strict=True)
+        }
+        context = Context(memory, arrays, always_round)
+        tree = _Tasks.of(kernel, nest, Box().extended(x.axis for x in nest.outer), nest.outer)
+        with function.loop(stop, first) as task:
+            tree.write(
+                task,
+                memory,
+                lambda box: TaskWriter(context, scratch, kernel, schedule, box).write(),
+            )
+        if schedule.streams:
+            function.emit(VOID, "fence seq_cst")  # Streaming stores are weakly ordered.
+        return tree.total, scratch.bytes
+
+    return routine(len(buffers), write)
+
+
+class _Tasks(NamedTuple):
+    """The outer loops as a tree, whose leaves are numbered in order."""
+
+    box: Box
+    branches: Sequence[tuple[Span, "_Tasks"]]
+    total: int
+
+    @staticmethod
+    def of(kernel: Kernel, nest: Nest, box: Box, loops: Sequence[Loop]) -> "_Tasks":
+        if not loops:
+            return _Tasks(box, (), 1)
+        (axis, tile, strip), pieces = loops[0], [box]
+        is_inside = is_map(kernel) and strip * tile >= axis.size
+        if not (kernel.folds or is_inside):
+            roots, body = [store.value for store in kernel.stores], nest.bodies[longest(kernel)]
+            pieces = Seams(roots, kernel.stores, body.vector, body.group).pieces(box, axis)
+        # The tiles of a strip of rows must be alike, so a last short one is a task of its own.
+        extents = (tile * strip,) if is_map(kernel) else (tile * strip, tile)
+        own = (
+            span for piece in pieces for span in spans(piece, axis, f"{axis.name}_task", *extents)
+        )
+        branches = [(span, _Tasks.of(kernel, nest, span.box, loops[1:])) for span in own]
+        return _Tasks(box, branches, sum(span.steps * inner.total for span, inner in branches))
+
+    def write(self, number: Value, memory: Memory, leaf: Callable[[Box], None]) -> None:
+        if not self.branches:
+            leaf(self.box)
+        first = 0
+        for span, inner in self.branches:
+            own, count = number - first, span.steps * inner.total
+            with memory.function.when((own < count) | (count == self.total)):
+                memory.counters[span.counter] = own // inner.total
+                inner.write(own % inner.total, memory, leaf)
+            first += count

@@ -1,0 +1,67 @@
+"""A plan's steps as routines, each with the buffers that it runs on."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from eqsat._core.cpu.schedule import Loops
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.plan.kernel import Buffer, Kernel
+from eqsat._core.plan.plan import Plan, Step, Work
+from eqsat._core.plan.products import Product
+from eqsat._core.plan.renaming import renamed_kernel
+from eqsat.runtime._arena import Arena, arena_of
+from eqsat.runtime.cpu import blas
+from eqsat.runtime.cpu.codegen import Routine, generate
+from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
+from eqsat.runtime.cpu.lowering import lowered
+
+
+class Job(NamedTuple):
+    """Among the arguments, a dtype stands for BLAS's function of that type."""
+
+    routine: Routine
+    arguments: tuple[Buffer | DType, ...]
+    chunks: int
+    step: int  # Its place in the plan. One step may be several jobs.
+
+
+def jobs_of(plan: Plan, isa: InstructionSet) -> tuple[list[Job], Arena]:
+    """Code is generated for buffers numbered from 0, so that a network's layers share it."""
+    known: dict[object, Routine] = {}
+
+    def jobs(step: Step, number: int) -> Iterator[Job]:
+        if isinstance(work := step.work, Product):
+            plain = Product(*(x._replace(buffer=_numbered(x.buffer, 0)) for x in work.tensors))
+            if plain not in known:
+                known[plain] = blas.generate_product(plain, isa)
+            arguments = work.a.buffer, work.b.buffer, work.result.buffer, work.a.buffer.dtype
+            yield Job(known[plain], arguments, max(work.flops // blas.MIN_TASK_FLOPS, 1), number)
+        for kernel, schedule in step.segments:
+            assert isinstance(schedule, Loops), "the plan is for another target"
+            if (key := (_renumbered(kernel), schedule)) not in known:
+                known[key] = generate(*key, plan.always_round, isa)
+            yield Job(known[key], (*kernel.inputs, *kernel.outputs), schedule.chunks, number)
+
+    groups = lowered(plan, isa.vector_bytes // 4)
+    found = [job for i, group in enumerate(groups) for step in group for job in jobs(step, i)]
+    return found, arena_of(replace(plan, steps=tuple(itertools.chain(*groups))))
+
+
+def listings(plan: Plan) -> dict[Work, str]:
+    """The assembly code of each launch, for this processor."""
+    isa, found = instruction_set(), dict[Work, str]()
+    for job in jobs_of(plan, isa)[0]:
+        if (step := plan.steps[job.step]).segments:
+            found[step.work] = found.get(step.work, "") + assembly(job.routine.source, isa)
+    return found
+
+
+def _numbered(buffer: Buffer, number: int) -> Buffer:
+    return Buffer(number, buffer.dtype, buffer.size)
+
+
+def _renumbered(kernel: Kernel) -> Kernel:
+    own = (*kernel.inputs, *kernel.outputs)
+    return renamed_kernel(kernel, lambda buffer: _numbered(buffer, own.index(buffer)))

@@ -1,0 +1,211 @@
+"""Indices as LLVM values, and the loads and stores of a register tile.
+
+Where a tile's elements lie at constant distances, whole vectors are moved and then shuffled.
+Anything else is a gather or a scatter. No access touches a byte outside its buffer.
+"""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from eqsat._core.cpu.schedule import LINE_BYTES
+from eqsat._core.index.expressions import Atom, Clamp, Index, Quotient, Variable
+from eqsat.runtime.cpu.jit import InstructionSet
+from eqsat.runtime.cpu.llvm import BIT, I32, U32, U64, VOID, Function, Type, Value
+from eqsat.runtime.cpu.shuffles import Element, rearranged
+
+LANE = "lane"  # The variable that tells the lanes of a vector apart.
+MIN_STREAMED_ALIGNMENT = 16
+MIN_ELEMENTS_PER_RUN = 2  # With fewer, a gather is as good.
+
+
+class Array(NamedTuple):
+    start: Value
+    element: Type
+    size: int
+
+
+class Access(NamedTuple):
+    """The index of each of the first `active` lanes of one vector."""
+
+    at: Index
+    active: int
+
+
+class _Run(NamedTuple):
+    start: int
+    length: int
+
+
+class Memory:
+    """`counters` holds the present value of each loop's variable."""
+
+    def __init__(self, function: Function, isa: InstructionSet, lanes: int) -> None:
+        self.function, self.isa, self.lanes = function, isa, lanes
+        self.counters: dict[str, Value] = {}
+
+    def scalar(self, index: Index) -> Value:
+        return self._evaluated(index, U64)
+
+    def vector(self, index: Index) -> Value:
+        """In 32 bits if every step of the computation fits."""
+        inner = (atom.of.high for atom in index.atoms if not isinstance(atom, Variable))
+        is_small = max([index.high, *inner]) < 1 << 31
+        return self._evaluated(index, (U32 if is_small else U64).of(self.lanes)).to(U64)
+
+    def first_lanes(self, count: int) -> Value:
+        return self.function.vector(BIT, [lane < count for lane in range(self.lanes)])
+
+    def load(self, array: Array, accesses: Sequence[Access]) -> list[Value]:
+        found: dict[Access, Value] = {}
+        for base, group in _by_base(accesses).items():
+            offsets = [_offsets(access) for access in group]
+            if base is not None and all(len(set(own)) == 1 for own in offsets):
+                singles = (self._address(array, base + own[0]) for own in offsets)
+                values = [at.load(array.element).splat(self.lanes) for at in singles]
+            elif base is not None and (runs := self._covering(offsets, allows_gaps=True)):
+                elements: dict[int, Element] = {}
+                for run in runs:
+                    vector = self._load_run(array, base + run.start, run.length)
+                    elements |= {run.start + i: Element(vector, i) for i in range(run.length)}
+                values = rearranged([[elements[offset] for offset in own] for own in offsets])
+            else:
+                values = [self.gather(array, self.vector(at), count) for at, count in group]
+            found.update(zip(group, values, strict=True))
+        return [found[access] for access in accesses]
+
+    def gather(self, array: Array, at: Value, count: int) -> Value:
+        type, addresses = array.element.of(self.lanes), array.start.at(array.element, at)
+        name = f"@llvm.masked.gather.{type.suffix}.{addresses.type.suffix}"
+        rest = self._alignment(type), self.first_lanes(count), self.function.constant(type, 0)
+        return self.function.call(type, name, addresses, *rest)
+
+    def store(self, array: Array, values: Mapping[Access, Value], streams: bool = False) -> None:
+        for base, group in _by_base(values).items():
+            offsets = [_offsets(access) for access in group]
+            if base is not None and (runs := self._covering(offsets, allows_gaps=False)):
+                elements = {
+                    offset: Element(values[access], lane)
+                    for access, own in zip(group, offsets, strict=True)
+                    for lane, offset in enumerate(own)
+                }
+                wanted = [[elements[start + i] for i in range(length)] for start, length in runs]
+                for run, vector in zip(runs, rearranged(wanted), strict=True):
+                    self._store_run(array, base + run.start, run.length, vector, streams)
+            else:
+                for access in group:
+                    self._scatter(array, access, values[access])
+
+    def prefetch(self, array: Array, accesses: Sequence[Access], ahead: int, to_l1: bool) -> None:
+        """Asks for each line that the accesses will touch so many elements further on."""
+        hints = [self.function.constant(I32, hint) for hint in (0, 3 if to_l1 else 2, 1)]
+        for base, group in _by_base(accesses).items():
+            reached = -math.inf
+            for offset in sorted({x for a in group for x in _offsets(a)}) if base else ():
+                if base and offset >= reached:
+                    reached = offset + LINE_BYTES // array.element.bytes
+                    at = self._address(array, base + (offset + ahead))
+                    self.function.call(VOID, "@llvm.prefetch.p0", at, *hints)
+
+    def _evaluated(self, index: Index, type: Type) -> Value:
+        result = None
+        for atom, k in index.terms:
+            term = self._atom(atom, type) if k == 1 else self._atom(atom, type) * k
+            result = term if result is None else result + term
+        if result is None:
+            return self.function.constant(type, index.offset)
+        return result + index.offset if index.offset else result
+
+    def _atom(self, atom: Atom, type: Type) -> Value:
+        if isinstance(atom, Variable) and atom.name == LANE:
+            return self.function.vector(type, [min(i, atom.size - 1) for i in range(self.lanes)])
+        if type.lanes and (isinstance(atom, Variable) or LANE not in atom.of.sizes):
+            return self._atom(atom, U64).to(type).splat(self.lanes)
+        if isinstance(atom, Variable):
+            return self.counters[atom.name]
+        of = self._evaluated(atom.of, type)
+        if isinstance(atom, Clamp):
+            return of.intrinsic("umax", atom.bounds[0]).intrinsic("umin", atom.bounds[1])
+        return of // atom.by if isinstance(atom, Quotient) else of % atom.by
+
+    def _address(self, array: Array, at: Index) -> Value:
+        """The constant comes last, so that the accesses of a tile share the rest."""
+        base = array.start.at(array.element, self.scalar(Index(at.terms, 0)))
+        return base.at(array.element, at.offset)
+
+    def _covering(self, offsets: Sequence[Sequence[int]], allows_gaps: bool) -> list[_Run]:
+        """Runs of one vector at most that hold the offsets, or none if those lie too far apart."""
+        are_dense = all(list(own) == list(range(own[0], own[0] + len(own))) for own in offsets)
+        if are_dense and (len(offsets) == 1 or max(map(len, offsets)) > 1):
+            return list(dict.fromkeys(_Run(own[0], len(own)) for own in offsets))
+        wanted, runs = sorted({offset for own in offsets for offset in own}), list[_Run]()
+        for offset in wanted:
+            length = offset - runs[-1].start + 1 if runs else math.inf
+            if length <= self.lanes and (allows_gaps or length == runs[-1].length + 1):
+                runs[-1] = _Run(runs[-1].start, int(length))
+            else:
+                runs.append(_Run(offset, 1))
+        return runs if len(runs) <= max(len(wanted) / MIN_ELEMENTS_PER_RUN, len(offsets)) else []
+
+    def _load_run(self, array: Array, start: Index, length: int) -> Value:
+        type, at = array.element.of(self.lanes), self._address(array, start)
+        if length == self.lanes or start.high + self.lanes <= array.size:
+            return at.load(type)
+        if self.isa.has_avx512:
+            rest = self._alignment(type), self.first_lanes(length), self.function.constant(type, 0)
+            return self.function.call(type, f"@llvm.masked.load.{type.suffix}.p0", at, *rest)
+        part = at.load(type.of(length))
+        return part.shuffle(part.like(0), [min(lane, length) for lane in range(self.lanes)])
+
+    def _store_run(self, array: Array, start: Index, length: int, x: Value, streams: bool) -> None:
+        at, part = self._address(array, start), x.shuffle(x, range(length))
+        elements = math.gcd(start.offset, length, *(k for _, k in start.terms))
+        alignment = math.gcd(elements * array.element.bytes, LINE_BYTES)
+        if streams and alignment >= MIN_STREAMED_ALIGNMENT:
+            self._stream(at, x, length, alignment // array.element.bytes, array.element)
+        elif length & (length - 1) and self.isa.has_avx512:
+            rest = self._alignment(x.type), self.first_lanes(length)
+            self.function.call(VOID, f"@llvm.masked.store.{x.type.suffix}.p0", x, at, *rest)
+        else:
+            at.store(part)
+
+    def _stream(self, at: Value, x: Value, length: int, width: int, element: Type) -> None:
+        """Each store must be aligned to its own size. The processor joins them into lines."""
+        for first in range(0, length, width):
+            part, to = x.shuffle(x, range(first, first + width)), at.at(element, first)
+            self.function.emit(
+                VOID, f"store {part}, {to}, align {part.type.bytes}, !nontemporal !0"
+            )
+
+    def _scatter(self, array: Array, access: Access, x: Value) -> None:
+        addresses = array.start.at(array.element, self.vector(access.at))
+        name = f"@llvm.masked.scatter.{x.type.suffix}.{addresses.type.suffix}"
+        rest = self._alignment(x.type), self.first_lanes(access.active)
+        self.function.call(VOID, name, x, addresses, *rest)
+
+    def _alignment(self, type: Type) -> Value:
+        return self.function.constant(I32, type.bits // 8)
+
+
+def _by_base(accesses: Iterable[Access]) -> dict[Index | None, list[Access]]:
+    """By the part of the index that all lanes share, or under None if the rest is no constant."""
+    groups: dict[Index | None, list[Access]] = {}
+    for access in dict.fromkeys(accesses):
+        shared = tuple(term for term in access.at.terms if _variables(term[0]) != {LANE})
+        is_constant = not any(LANE in _variables(atom) for atom, _ in shared)
+        groups.setdefault(Index(shared, 0) if is_constant else None, []).append(access)
+    return groups
+
+
+def _variables(atom: Atom) -> set[str]:
+    return {atom.name} if isinstance(atom, Variable) else set(atom.of.sizes)
+
+
+@lru_cache(1 << 12)
+def _offsets(access: Access) -> list[int]:
+    own = tuple(term for term in access.at.terms if _variables(term[0]) == {LANE})
+    lanes = np.arange(access.active)
+    return list((0 * lanes + Index(own, access.at.offset).evaluate({LANE: lanes})).tolist())

@@ -1,0 +1,213 @@
+"""The native code that shares a step's tasks among threads.
+
+A step is cut into chunks. Each thread starts on a share of its own, which keeps its data in its own
+cache from call to call, and then takes what is left of the others'. The caller works too, and
+waits only for chunks that have been started, so a thread that gets no core holds nobody up.
+
+Threads are started and put to sleep by the functions of Python's C interface that need no GIL, and
+which every platform has.
+"""
+
+from enum import IntEnum
+
+from eqsat._core.cpu.schedule import LINE_BYTES
+from eqsat.runtime.cpu.jit import InstructionSet, python_function
+from eqsat.runtime.cpu.llvm import BIT, I32, PTR, U64, VOID, Function, Module, Type, Value
+
+WORD_BYTES = 8
+SPINS = 4096  # About 100 us: longer than the gap between two steps, or two calls in a loop.
+_APART = 2 * LINE_BYTES // WORD_BYTES  # Words that different threads write share no pair of lines.
+_OPEN, _WAITING, _WORKER = 1, 2, 4  # The parts of the pool's state. The last is a count.
+
+
+class Step(IntEnum):
+    """The words of a step. The slots of its arguments follow."""
+
+    ROUTINE, TASKS, CHUNKS, NEXT, SLOTS = range(5)
+
+
+class Call(IntEnum):
+    """The words that describe one caller's run of a plan."""
+
+    POOL, THREADS, ADDRESSES, SCRATCH, SCRATCH_BYTES, FIRST_STEP, END = range(7)
+
+
+class Pool(IntEnum):
+    """The words of the pool. Those of its threads follow."""
+
+    IS_TAKEN, DONE = range(2)
+    EPOCH, STEP, CALL, TEAM = range(_APART, _APART + 4)
+    STATE = 2 * _APART
+    END = 3 * _APART
+
+
+class Thread(IntEnum):
+    NEXT_CHUNK = 0
+    IS_ASLEEP, WAKE, NUMBER, POOL = range(_APART, _APART + 4)
+    END = 2 * _APART
+
+
+class Imports(IntEnum):
+    """Addresses come from a table, so that the code is the same in every process."""
+
+    PyThread_acquire_lock, PyThread_release_lock = range(2)
+    PyEval_SaveThread, PyEval_RestoreThread = range(2, 4)
+    PyTuple_Size, PyTuple_GetItem, PyLong_AsVoidPtr, PyBool_FromLong = range(4, 8)
+
+    @property
+    def address(self) -> int:
+        return python_function(self.name)
+
+    def __call__(self, function: Function, result: Type, *arguments: Value) -> Value:
+        table = Value(function, PTR, "@imports")
+        return function.call(result, table.at(PTR, int(self)).load(PTR).name, *arguments)
+
+
+def word(record: Value, field: int, type: Type = U64) -> Value:
+    return record.at(U64, int(field)).load(type)
+
+
+def _read(record: Value, field: int) -> Value:
+    return record.function.emit(
+        U64, f"load atomic i64, {record.at(U64, int(field))} seq_cst, align 8"
+    )
+
+
+def _update(record: Value, field: int, operation: str, operand: int) -> Value:
+    """Gives the value before."""
+    at = record.at(U64, int(field))
+    return record.function.emit(U64, f"atomicrmw {operation} {at}, i64 {operand} seq_cst")
+
+
+def _swap(record: Value, field: int, old: Value | int, new: Value | int) -> Value:
+    """Whether the word held `old`, and so now holds `new`."""
+    function, at = record.function, record.at(U64, int(field))
+    zero = function.constant(U64, 0)
+    pair = function.emit(BIT, f"cmpxchg {at}, {zero.like(old)}, {zero.like(new)} seq_cst seq_cst")
+    return function.emit(BIT, f"extractvalue {{i64, i1}} {pair.name}, 1")
+
+
+def _thread(pool: Value, number: Value) -> Value:
+    return pool.at(U64, number * int(Thread.END) + int(Pool.END))
+
+
+def _wait(function: Function, lock: Value) -> None:
+    Imports.PyThread_acquire_lock(function, I32, lock, function.constant(I32, 1))
+
+
+def _pause(function: Function, isa: InstructionSet) -> None:
+    if isa.is_x86:
+        function.call(VOID, "@llvm.x86.sse2.pause")
+    else:
+        function.call(VOID, "@llvm.aarch64.isb", function.constant(I32, 15))
+
+
+def _run_tasks(call: Value, step: Value, first: Value, stop: Value, thread: Value) -> None:
+    offset = thread * word(call, Call.SCRATCH_BYTES) // WORD_BYTES
+    scratch = word(call, Call.SCRATCH, PTR).at(U64, offset)
+    arguments = word(call, Call.ADDRESSES, PTR), step.at(U64, int(Step.SLOTS)), first, stop, scratch
+    call.function.call(VOID, word(step, Step.ROUTINE, PTR).name, *arguments)
+
+
+def define_scheduler(module: Module, isa: InstructionSet) -> Function:
+    """Defines `worker(thread)`, which never returns, and gives `run(call)`."""
+    module.declarations["@imports"] = f"@imports = global [{len(Imports)} x ptr] zeroinitializer"
+    work = _define_work(module)
+    _define_worker(module, work, isa)
+    share = _define_share(module, work, isa)
+    function = module.define("run", VOID, PTR)
+    (call,), current = function.parameters, function.variable(PTR)
+    current.store(word(call, Call.FIRST_STEP, PTR))
+    with function.forever() as leave_if:
+        leave_if((step := current.load(PTR)).eq(0))
+        share(call, step)
+        current.store(word(step, Step.NEXT, PTR))
+    return function
+
+
+def _define_work(module: Module) -> Function:
+    """Runs chunks of the pool's step until none is left."""
+    function = module.define("work", VOID, PTR, U64)
+    pool, me = function.parameters
+    step, call, team = word(pool, Pool.STEP, PTR), word(pool, Pool.CALL, PTR), word(pool, Pool.TEAM)
+    tasks, chunks = word(step, Step.TASKS), word(step, Step.CHUNKS)
+    with function.loop(team) as turn, function.forever() as leave_if:
+        owner = (me + turn) % team
+        chunk = _update(_thread(pool, owner), Thread.NEXT_CHUNK, "add", 1)
+        leave_if(chunk >= chunks * (owner + 1) // team)
+        _run_tasks(call, step, tasks * chunk // chunks, tasks * (chunk + 1) // chunks, me)
+    return function
+
+
+def _define_worker(module: Module, work: Function, isa: InstructionSet) -> None:
+    function = module.define("worker", VOID, PTR)
+    (thread,), seen, spins = function.parameters, function.variable(U64), function.variable(U64)
+    pool, me = word(thread, Thread.POOL, PTR), word(thread, Thread.NUMBER)
+    seen.store(zero := function.constant(U64, 0))
+    spins.store(zero)
+    with function.forever():
+        with function.forever() as leave_if:
+            leave_if(_read(pool, Pool.EPOCH).ne(seen.load(U64)))
+            _pause(function, isa)
+            spins.store(spins.load(U64) + 1)
+            with function.when(spins.load(U64) >= SPINS):
+                # Whoever clears the flag decides: the caller then releases the lock, and we do not.
+                _update(thread, Thread.IS_ASLEEP, "xchg", 1)
+                has_news = _read(pool, Pool.EPOCH).ne(seen.load(U64))
+                with function.when(has_news):
+                    leave_if(_update(thread, Thread.IS_ASLEEP, "xchg", 0).eq(1))
+                _wait(function, word(thread, Thread.WAKE, PTR))
+                spins.store(zero)
+        seen.store(_read(pool, Pool.EPOCH))
+        with function.forever() as leave_if:
+            state = _read(pool, Pool.STATE)
+            leave_if((state & _OPEN).eq(0))
+            with function.when(_swap(pool, Pool.STATE, state, state + _WORKER)):
+                with function.when(me < word(pool, Pool.TEAM)):
+                    work(pool, me)
+                    spins.store(zero)
+                _update(pool, Pool.STATE, "sub", _WORKER)
+                with function.when(_swap(pool, Pool.STATE, _WAITING, 0)):
+                    Imports.PyThread_release_lock(function, VOID, word(pool, Pool.DONE, PTR))
+                leave_if(function.constant(BIT, 1))
+
+
+def _define_share(module: Module, work: Function, isa: InstructionSet) -> Function:
+    """Runs one step. While another caller has the pool, this one works alone."""
+    function = module.define("share", VOID, PTR, PTR)
+    (call, step), zero = function.parameters, function.constant(U64, 0)
+    pool, chunks = word(call, Call.POOL, PTR), word(step, Step.CHUNKS)
+    team = word(call, Call.THREADS).intrinsic("umin", chunks)
+    with function.when(team > 1), function.when(_swap(pool, Pool.IS_TAKEN, 0, 1)):
+        for field, value in (Pool.STEP, step), (Pool.CALL, call), (Pool.TEAM, team):
+            pool.at(U64, int(field)).store(value)
+        with function.loop(team) as owner:
+            _thread(pool, owner).at(U64, int(Thread.NEXT_CHUNK)).store(chunks * owner // team)
+        _update(pool, Pool.STATE, "or", _OPEN)
+        _update(pool, Pool.EPOCH, "add", 1)
+        with function.loop(team, 1) as number:
+            thread = _thread(pool, number)
+            with function.when(_swap(thread, Thread.IS_ASLEEP, 1, 0)):
+                Imports.PyThread_release_lock(function, VOID, word(thread, Thread.WAKE, PTR))
+        work(pool, zero)
+        _update(pool, Pool.STATE, "sub", _OPEN)
+        _wait_for_workers(pool, isa)
+        _update(pool, Pool.IS_TAKEN, "xchg", 0)
+        function.give()
+    _run_tasks(call, step, zero, word(step, Step.TASKS), zero)
+    return function
+
+
+def _wait_for_workers(pool: Value, isa: InstructionSet) -> None:
+    """A worker that takes long may have lost its core, and can have ours if we sleep."""
+    function = pool.function
+    spins = function.variable(U64)
+    spins.store(function.constant(U64, 0))
+    with function.forever() as leave_if:
+        leave_if(_read(pool, Pool.STATE).eq(0))
+        _pause(function, isa)
+        spins.store(spins.load(U64) + 1)
+        with function.when(spins.load(U64) >= SPINS):
+            _update(pool, Pool.STATE, "or", _WAITING)
+            with function.when(~_swap(pool, Pool.STATE, _WAITING, 0)):
+                _wait(function, word(pool, Pool.DONE, PTR))
