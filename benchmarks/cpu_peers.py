@@ -130,21 +130,21 @@ def compiled_call(peer: str, case: Case, backend: str) -> Call:
 
 
 @cache
-def floor_kernel(shared: Path) -> Any:
+def floor_kernel() -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        library, source = Path(folder, "floor.so"), shared / "cpu" / "floor.c"
-        flags = ["-O2", "-march=native", "-fopenmp", "-shared", "-fPIC"]
+        library, source = Path(folder, "floor.so"), Path(__file__).with_name("cpu_floor.c")
+        flags = ["-O3", "-march=native", "-fopenmp", "-shared", "-fPIC"]
         subprocess.run(["gcc", *flags, source, "-o", library], check=True)
         move = ctypes.CDLL(library).move
     move.argtypes = [ctypes.c_void_p, ctypes.c_size_t] * 2 + [ctypes.c_int] * 2
     return move
 
 
-def floor_call(case: Case, shared: Path) -> Call:
+def floor_call(case: Case) -> Call:
     """The fastest of a few ways to move the graph's bytes, in lines of 64."""
     buffers = [torch.ones(size, dtype=torch.uint8) for size in case.bytes_moved()]
     spans = [n for x in buffers for n in (x.data_ptr(), x.nbytes // 64)]
-    move = partial(floor_kernel(shared), *spans)
+    move = partial(floor_kernel(), *spans)
     ways = [partial(move, streams, streaming) for streams in (1, 3, 7) for streaming in (0, 1)]
     fastest = min(ways, key=lambda way: statistics.median(sample_us(way, 0.02)))
     fastest.buffers = buffers  # The pointers alone would not keep them alive.
@@ -211,7 +211,7 @@ def measure(workload: Any, given: Any, scratch: str) -> dict[str, dict[str, Any]
     calls, rows = {}, {}
     for peer in given.peers:
         if peer == "floor":
-            call, row = floor_call(case, given.shared), {"status": "ok"}
+            call, row = floor_call(case), {"status": "ok"}
         elif too_large and peer in UNFUSED:
             call, row = None, {"status": "too large"}
         else:

@@ -89,7 +89,10 @@ def _optimised(source: str, isa: InstructionSet, machine: Any) -> Any:
     # The schedule has decided these.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
+    # In LLVM 22 this pass aborts the process on some shuffles. Other users of LLVM keep it.
+    llvm.set_option("eqsat", "-disable-vector-combine=true")
     builder.getModulePassManager().run(module, builder)
+    llvm.set_option("eqsat", "-disable-vector-combine=false")
     return module
 
 

@@ -24,6 +24,9 @@ def runtime_source(isa: InstructionSet) -> str:
 class ThreadPool:
     """Workers start when a program first needs them, and sleep when there is nothing to do."""
 
+    _size: int
+    _lock: threading.Lock
+
     def __init__(self) -> None:
         isa = instruction_set()
         library = Library([runtime_source(isa)], isa)
@@ -44,18 +47,18 @@ class ThreadPool:
     def grow(self, threads: int) -> None:
         """If the system gives no more threads, the others take their share."""
         with self._lock:
-            for number in range(self.size, threads):
+            for number in range(self._size, threads):
                 first = Pool.END + number * Thread.END
                 own = self._words[first : first + Thread.END]
                 own[[Thread.WAKE, Thread.NUMBER, Thread.POOL]] = _held_lock(), number, self.address
                 _c("PyThread_start_new_thread", 2)(self._worker, own.ctypes.data)
-                self.size = number + 1
+                self._size = number + 1
 
     def _reset(self) -> None:
         """A child of `fork` has none of its parent's threads."""
         self._words[:] = 0
-        self.size: int = 1
-        self._lock: threading.Lock = threading.Lock()
+        self._size = 1
+        self._lock = threading.Lock()
         self._words[Pool.DONE] = _held_lock()
 
 
