@@ -43,7 +43,8 @@ def measured(
     plans = [plan for plan, _ in ranked_plans(result.extraction, result.parts) if plan.steps]
     others = plans[BEST_PLANS:]
     spread = others[:: max(len(others) // OTHER_PLANS, 1)][:OTHER_PLANS]
-    for number, plan in enumerate(plans[:BEST_PLANS] + spread):
+    chosen = plans[:BEST_PLANS] + spread
+    times_us = toolchain_of(settings.device).times_us(timer, chosen, inputs)
+    for number, (plan, time_us) in enumerate(zip(chosen, times_us, strict=True)):
         parts = [part for step in plan.steps for part in result.extraction.pricer.parts(step)]
-        time_us = timer.plan(plan, inputs, by_step=False).total_us
         yield Measurement(settings.device.name, label, str(number), use, time_us, parts)

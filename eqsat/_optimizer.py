@@ -146,7 +146,7 @@ def _fastest(extraction: Extraction, best: Parts, settings: Settings) -> tuple[P
     def timed() -> bytes:
         timer = toolchain.timer(settings.threads)
         inputs = timer.uploaded(Signature(extraction.graph).draw())
-        times_us = [timer.plan(plan, inputs, by_step=False).total_us for plan, _ in rivals]
+        times_us = toolchain.times_us(timer, [plan for plan, _ in rivals], inputs)
         return b"%d" % times_us.index(min(times_us))
 
     types = [x.type for x in extraction.graph.inputs]

@@ -1,7 +1,9 @@
 """What the runtime has for each target. Extraction may not import it, so the two meet here."""
 
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Node
@@ -29,10 +31,18 @@ class Toolchain:
     hardware: Callable[[], str | None]  # The name of the processor at hand, if there is one.
     profile: Callable[[], Profile]  # Of that processor, or else the target's default.
     timer: Callable[[int | None], Timer]  # With so many threads. It fails with no hardware.
+    turns: int = 1  # Rival plans are timed in turns so often, if the hardware's speed drifts.
     language: str
     sources: Callable[[Plan], Mapping[Work, str]]  # The code of each launch, for `eqsat explain`.
     kernels: Mapping[str, Callable[[Node], Node]]  # Calibration times each of these,
     shapes: Sequence[Shape]  # on a matrix of each of these.
+
+    def times_us(self, timer: Timer, plans: Sequence[Plan], inputs: Sequence[Any]) -> list[float]:
+        turns = [
+            [timer.plan(plan, inputs, by_step=False).total_us for plan in plans]
+            for _ in range(self.turns)
+        ]
+        return list(map(statistics.median, zip(*turns, strict=True)))
 
 
 def _gpu_profile() -> Profile:
@@ -67,6 +77,7 @@ TOOLCHAINS = {
         hardware=cpu_name,
         profile=lambda: cpu_detection.device_for(cpu_attributes()),
         timer=cpu_timing.Timer,
+        turns=5,
         language="Assembly",
         sources=listings,
         kernels=CPU_KERNELS,

@@ -21,11 +21,13 @@ class CpuDevice(Profile):
     call_us: float = parameter("us", 0, 1e9)
     fork_us: float = parameter("us", 0, 1e9)  # To hand work to other threads, and wait for them.
     instructions_per_us: float = parameter("instructions/us")
+    stall_us: float = parameter("us", 0, 1e9)  # To wait for a reduction across lanes.
     l2_bytes_per_us: float = parameter("bytes/us")
     l3_bytes_per_us: float = parameter("bytes/us")
     read_bytes_per_us: float = parameter("bytes/us")  # This and the next two are of main memory.
     written_bytes_per_us: float = parameter("bytes/us")
     streamed_bytes_per_us: float = parameter("bytes/us")
+    one_stream_penalty: float = parameter("share", 0, 10)  # Reading one run at a time takes longer.
     read_run_us: float = parameter("us", 0, 1e9)  # To start reading somewhere new in main memory.
     written_run_us: float = parameter("us", 0, 1e9)
     matmul_flops_per_us: float = parameter("flops/us")  # In float32.

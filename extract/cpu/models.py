@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+from eqsat._core.support.integers import ceil_div
 from eqsat.extract.cpu.device import CpuDevice
 from eqsat.extract.cpu.features import CpuFeatures
 from eqsat.extract.target import CostModel
 
+L1_BYTES = 1 << 15
 EDGE = 3  # Assumed: how sharply the hit rate falls once data outgrows a cache.
+UNEVENNESS = 0.2  # Assumed: by what share of a chunk one thread ends after the others.
 
 
 def launches(kernel: CpuFeatures, device: CpuDevice) -> float:
@@ -51,14 +54,17 @@ class Breakdown(NamedTuple):
 def breakdown(kernel: CpuFeatures, device: CpuDevice) -> Breakdown:
     """A call finds in the caches what the call or the kernel before it could leave there."""
     threads = min(kernel.chunks, device.cores)
-    speed_up = kernel.chunks / -(-kernel.chunks // threads)  # The busiest thread ends last.
+    turns = ceil_div(kernel.chunks, threads) + UNEVENNESS * (threads > 1)
+    speed_up = kernel.chunks / turns  # The busiest thread ends last.
+    read_us = (1 + device.one_stream_penalty / kernel.read_streams) / device.read_bytes_per_us
     cached = kernel.read_bytes + kernel.written_bytes
     in_l2, in_l3, missed = _levels(cached / threads, threads, device)
     again_l2, again_l3, again_missed = _levels(kernel.task_bytes, threads, device)
+    again_l2 *= 1 - _hit_rate(kernel.task_bytes, L1_BYTES)  # Instructions pay for what L1 holds.
     cache_us = (cached * in_l2 + kernel.reread_bytes * again_l2) / device.l2_bytes_per_us
     cache_us += (cached * in_l3 + kernel.reread_bytes * again_l3) / device.l3_bytes_per_us
     dram_us = (
-        (kernel.read_bytes * missed + kernel.reread_bytes * again_missed) / device.read_bytes_per_us
+        (kernel.read_bytes * missed + kernel.reread_bytes * again_missed) * read_us
         + kernel.written_bytes * missed / device.written_bytes_per_us
         + kernel.streamed_bytes / device.streamed_bytes_per_us
     )
@@ -85,11 +91,16 @@ def transfer_us(moved_bytes: int, device: CpuDevice) -> float:
 
 def _levels(own_bytes: float, threads: int, device: CpuDevice) -> tuple[float, float, float]:
     """The shares that come from L2, L3 and main memory, if each thread cycles through so much."""
-    in_l2 = 1 / (1 + (own_bytes / device.l2_bytes) ** EDGE)
-    in_l3 = 1 / (1 + (own_bytes * threads / device.l3_bytes / device.l3_share) ** EDGE)
+    in_l2 = _hit_rate(own_bytes, device.l2_bytes)
+    in_l3 = _hit_rate(own_bytes * threads, device.l3_bytes * device.l3_share)
     return in_l2, (1 - in_l2) * in_l3, (1 - in_l2) * (1 - in_l3)
+
+
+def _hit_rate(used_bytes: float, cache_bytes: float) -> float:
+    return 1 / (1 + (used_bytes / cache_bytes) ** EDGE)
 
 
 def _arithmetic_us(kernel: CpuFeatures, device: CpuDevice) -> float:
     matmul_us = kernel.matmul_flops / device.matmul_flops_per_us
-    return kernel.instructions / device.instructions_per_us + matmul_us
+    stalled_us = kernel.stalls * device.stall_us
+    return kernel.instructions / device.instructions_per_us + stalled_us + matmul_us

@@ -9,20 +9,28 @@ from typing import NamedTuple
 from eqsat._core.cpu.axes import Axis, domain_of, slopes
 from eqsat._core.cpu.nest import even_strip, is_map, longest, nest_of
 from eqsat._core.cpu.reuse import instructions, kept_values
-from eqsat._core.cpu.schedule import LINE_BYTES, MIN_STREAMED_BYTES, Loops, Tiling
+from eqsat._core.cpu.schedule import LINE_BYTES, Loops, Tiling
+from eqsat._core.cpu.streams import can_stream
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import Kernel, Load, Lookup, Select
 from eqsat._core.support.integers import ceil_div
+from eqsat.extract.cpu.accesses import streams_well
 from eqsat.extract.cpu.device import CpuDevice
 
 MINOR_ACCESS = 32  # What is read so many times over comes from cache, in any direction.
-TILE_INSTRUCTIONS = 128  # A body is unrolled up to about so many,
-MAX_UNROLL = 4  # and at most so often.
+MAX_UNROLL = 4  # So many independent vectors hide the latency of a long chain of instructions.
+MAX_TILE_INSTRUCTIONS = 1024
+LIGHT_INSTRUCTIONS = (
+    16  # A body of no more than these waits for memory, and has registers to spare.
+)
 MAX_PERIOD_VECTORS = 8
 SHORT_ROW_VECTORS = 16  # Shorter rows go a few at a time, to hide the latency of their reductions.
 STRIP_BYTES = (1 << 10, 1 << 14)  # Of accumulators, in a column reduction.
-TRANSPOSE_SIDES = ((1, 16), (4, 4), (16, 1))  # A cache tile, in register tiles.
+TRANSPOSE_SIDE = 4  # Of a cache tile, in register tiles.
 CHUNK_INSTRUCTIONS = 1 << 13  # About a microsecond.
+MIN_SHARED_CHUNKS = 64  # With less work, one thread is priced too.
+MAX_CHUNKS = 4096
+MAX_JAMMED_BYTES = 1 << 15  # Of the rows that several sweeps go over together.
 
 
 class _Tile(NamedTuple):
@@ -37,24 +45,28 @@ def schedules(kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
     points = kernel.rows * sum(max(sweep.columns, 1) for sweep in kernel.sweeps) or kernel.rows
     moved = sum(min(b.size, points) * b.dtype.itemsize for b in (*kernel.inputs, *kernel.outputs))
     chunks = max(points // lanes * work // CHUNK_INSTRUCTIONS, moved >> 16, 1)
-    can_stream = any(buffer.bytes >= MIN_STREAMED_BYTES for buffer in kernel.outputs)
-    streaming = [False, True] if can_stream and moved > device.l3_bytes // 4 else [False]
+    writes_much = any(map(can_stream, kernel.stores))
+    may_stream = writes_much and moved > device.l3_bytes * device.l3_share
     found = (
         variant
-        for tile in dict.fromkeys(_tiles(kernel, lanes))
+        for tile in dict.fromkeys(_tiles(kernel, lanes, work))
         for tiled in _tilings(kernel, tile, lanes, work)
         for variant in _variants(kernel, tiled, device)
     )
+    # The processor's own prefetcher serves a loop that does little but read.
+    only_reads = len(kernel.sweeps) == 1 and not writes_much and work <= LIGHT_INSTRUCTIONS
+    prefetches = moved > device.l2_bytes * device.cores and not only_reads
     for schedule in dict.fromkeys(found):
-        shared = min(chunks, nest_of(kernel, schedule).tasks) if device.cores > 1 else 1
+        streaming = [False, True] if may_stream and streams_well(kernel, schedule) else [False]
+        shared = min(chunks, nest_of(kernel, schedule).tasks, MAX_CHUNKS)
         for count, streams in itertools.product(
-            {1, shared} if chunks < 64 else {shared}, streaming
+            dict.fromkeys([shared, 1] if chunks < MIN_SHARED_CHUNKS else [shared]), streaming
         ):
             yield replace(
                 schedule,
                 chunks=count,
                 streams=streams,
-                prefetches=moved > device.l2_bytes * device.cores,
+                prefetches=prefetches,
             )
 
 
@@ -76,12 +88,14 @@ def _work(kernel: Kernel) -> int:
     return max(each) + 2 * len(kernel.stores)
 
 
-def _tiles(kernel: Kernel, lanes: int) -> Iterator[_Tile]:
+def _tiles(kernel: Kernel, lanes: int, work: int) -> Iterator[_Tile]:
     """Vectors lie the way that some large access is contiguous."""
     domain = domain_of(kernel)
     columns = domain.columns[longest(kernel)]
     if kernel.folds or kernel.group > 1:
         yield _Tile(columns[-1])
+        if kernel.folds and kernel.group == 1:
+            yield from _rows_together(kernel, columns[-1], lanes, work)
         return
     orders = _innermost_axes(kernel, (*domain.rows, *columns))
     innermost = list(dict.fromkeys(order[0] for order in orders))
@@ -93,13 +107,22 @@ def _tiles(kernel: Kernel, lanes: int) -> Iterator[_Tile]:
                 yield _Tile(first, other, min(other.size, lanes))
             if kernel.reductions and first.of == "r":
                 yield _Tile(first, columns[-1], min(columns[-1].size, MAX_UNROLL))
-            elif kernel.reductions and longest(kernel) <= SHORT_ROW_VECTORS * lanes:
-                yield _Tile(first, domain.rows[-1], min(domain.rows[-1].size, MAX_UNROLL))
+            elif kernel.reductions:
+                yield from _rows_together(kernel, first, lanes, work)
         if is_short:
             yield _Tile(others[0], first, first.size)
             is_next = (first.stride, others[0].of, others[0].stride) == (1, first.of, first.size)
             if is_next and math.lcm(first.size, lanes) <= MAX_PERIOD_VECTORS * lanes:
                 yield _Tile(first._replace(size=first.size * others[0].size), period=first.size)
+
+
+def _rows_together(kernel: Kernel, vector: Axis, lanes: int, work: int) -> Iterator[_Tile]:
+    """A few rows at a time hide the latency of memory, and that of each other's reductions."""
+    rows, length = domain_of(kernel).rows[-1], longest(kernel)
+    stays_near = len(kernel.sweeps) == 1 or MAX_UNROLL * 4 * length <= MAX_JAMMED_BYTES
+    is_light = work <= LIGHT_INSTRUCTIONS
+    if rows.size > 1 and (length <= SHORT_ROW_VECTORS * lanes or (is_light and stays_near)):
+        yield _Tile(vector, rows, min(rows.size, MAX_UNROLL))
 
 
 def _innermost_axes(kernel: Kernel, axes: tuple[Axis, ...]) -> list[list[Axis]]:
@@ -128,14 +151,15 @@ def _tilings(kernel: Kernel, tile: _Tile, lanes: int, work: int) -> Iterator[Loo
     axis, jam = tile.vector, tile.jam
     # A step should write whole lines, or a streaming store would send them to memory in parts.
     narrowest = min(buffer.dtype.itemsize for buffer in kernel.outputs)
-    unroll = max(min(TILE_INSTRUCTIONS // (work * tile.jam_extent), MAX_UNROLL), 1)
+    in_tile = MAX_UNROLL * (2 if work <= LIGHT_INSTRUCTIONS and jam else 1)
+    unroll = max(min(MAX_TILE_INSTRUCTIONS // work, in_tile) // tile.jam_extent, 1)
     unroll = max(1 << unroll.bit_length() - 1, min(LINE_BYTES // (lanes * narrowest), 2))
     vectors = ceil_div(axis.size, lanes)
     extent = math.lcm(lanes * (vectors if vectors < 2 * unroll else unroll), tile.period)
     steps = max(axis.size // extent, 1)
     strips = [(1, 1)]
     if is_map(kernel) and jam and tile.jam_extent < jam.size:
-        strips = list(TRANSPOSE_SIDES)
+        strips = [(TRANSPOSE_SIDE, TRANSPOSE_SIDE)]
     elif kernel.reductions and axis.of == "r":
         each = 4 * extent * len(kernel.reductions)
         strips = [(even_strip(steps, max(size // each, 1)), 1) for size in STRIP_BYTES]

@@ -45,11 +45,13 @@ class Cpu(Target[CpuDevice, CpuFeatures]):
         "call_us",
         "fork_us",
         "instructions_per_us",
+        "stall_us",
         "l2_bytes_per_us",
         "l3_bytes_per_us",
         "read_bytes_per_us",
         "written_bytes_per_us",
         "streamed_bytes_per_us",
+        "one_stream_penalty",
         "read_run_us",
         "written_run_us",
         "matmul_flops_per_us",
@@ -73,8 +75,8 @@ class Cpu(Target[CpuDevice, CpuFeatures]):
         return models.breakdown(counted, device)._asdict()
 
     def check_features(self, counted: CpuFeatures) -> None:
-        if not counted.chunks:
-            raise EqsatError("a kernel's chunks must be above 0")
+        if not (counted.chunks and counted.read_streams):
+            raise EqsatError("a kernel's chunks and read_streams must be above 0")
 
     def launch_us(self, device: CpuDevice) -> float:
         return device.call_us

@@ -11,7 +11,7 @@ from eqsat.extract.fusion.cuts import TIE_BREAK_US, Cuts
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.fusion.products import products
 from eqsat.extract.fusion.regions import assemblies
-from eqsat.extract.fusion.siblings import Siblings, fits, with_folds
+from eqsat.extract.fusion.siblings import Siblings, fits, sharing_reductions, with_folds
 from eqsat.extract.fusion.unfused import Operand, lower
 
 
@@ -69,7 +69,12 @@ def candidates(
     for step in sorted(singles, key=lambda step: buffers.rank[step.work.outputs[0]]):
         for same_inputs in True, False:
             siblings.add(step.work, same_inputs)
-    joined = [*siblings.kernels, *with_folds([step.work for step in singles], buffers)]
+    alone = [step.work for step in singles]
+    joined = [
+        *siblings.kernels,
+        *with_folds(alone, buffers),
+        *sharing_reductions(alone, buffers, cuts),
+    ]
     return singles + list(map(pricer.price, dict.fromkeys(joined)))
 
 

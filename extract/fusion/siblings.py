@@ -66,6 +66,24 @@ def with_folds(works: Sequence[Work], buffers: Buffers) -> Iterator[Kernel]:
                 yield joined
 
 
+def sharing_reductions(works: Sequence[Work], buffers: Buffers, cuts: Cuts) -> Iterator[Kernel]:
+    """Kernels for different outputs of the graph, joined if they make the same reduction.
+
+    Selection must see these, or it would store for one output what both could work out at once.
+    """
+    groups: dict[Hashable, Kernel] = {}
+    for work in works:
+        if isinstance(work, Kernel) and work.reductions and work.outputs[0] in buffers.outputs:
+            if work.folds or not cuts.can_fuse(work):
+                continue
+            key = work.rows, frozenset(work.inputs), work.reductions[0]
+            if work.outputs[0] not in (group := groups.setdefault(key, work)).outputs:
+                both = together(group, work)
+                if fits(both) and all(buffers.may_feed(both.inputs, b) for b in both.outputs):
+                    groups[key] = both
+                    yield both
+
+
 def together(first: Kernel, second: Kernel) -> Kernel:
     """What one wrote and the other read at the same point now stays in a register."""
     both = Kernel(first.stores + second.stores)

@@ -14,6 +14,11 @@ def _arithmetic(x: Node) -> Node:
     return x
 
 
+def _centre(x: Node) -> Node:
+    sums = builder.unsqueeze(builder.reduce(SUM, x, [1]), [1])
+    return builder.apply("sub", x, builder.broadcast(sums, x.shape))
+
+
 def _product(x: Node) -> Node:
     """Of a corner of `x` with its own transpose."""
     corner = builder.take_ranges(x, {i: range(min(n, 768)) for i, n in enumerate(x.shape)})
@@ -28,5 +33,5 @@ KERNELS: dict[str, Callable[[Node], Node]] = {
     "transpose": lambda x: builder.transpose(x, (1, 0)),
     "arithmetic": _arithmetic,
 }
-# A CPU's profile has the rate of its BLAS to fit as well.
-CPU_KERNELS = KERNELS | {"product": _product}
+# On a CPU, a row's light sweeps and BLAS have rates of their own.
+CPU_KERNELS = KERNELS | {"centre": _centre, "product": _product}

@@ -113,7 +113,7 @@ class Seams:
                 return [box]
             else:
                 done.append((piece, len(live)))
-        return [replace(piece, budget=box.budget * own / spent) for piece, own in done]
+        return [replace(piece, budget=box.budget * own / max(spent, 1)) for piece, own in done]
 
     def _edges(self, box: Box, live: Sequence[Scalar]) -> Iterator[Threshold]:
         """Those of the selects first, since they make clamps vanish."""

@@ -90,7 +90,7 @@ class _Tasks(NamedTuple):
             roots, body = [store.value for store in kernel.stores], nest.bodies[longest(kernel)]
             pieces = Seams(roots, kernel.stores, body.vector, body.group).pieces(box, axis)
         # The tiles of a strip of rows must be alike, so a last short one is a task of its own.
-        extents = (tile * strip,) if is_map(kernel) else (tile * strip, tile)
+        extents = (tile * strip,) if is_map(kernel) or kernel.folds else (tile * strip, tile)
         own = (
             span for piece in pieces for span in spans(piece, axis, f"{axis.name}_task", *extents)
         )

@@ -1,13 +1,14 @@
 """Column partials of the rows that one task takes, which gather in its scratch space."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from eqsat._core.index.expressions import variable
 from eqsat._core.ir.reductions import SUM
 from eqsat._core.plan.kernel import Store
 from eqsat.runtime.cpu.casts import immediate, stored_type, widened
 from eqsat.runtime.cpu.llvm import F64, Value
-from eqsat.runtime.cpu.memory import Array
+from eqsat.runtime.cpu.memory import Access, Array
 from eqsat.runtime.cpu.reductions import MAX_STEPS
 from eqsat.runtime.cpu.scratch import Scratch
 from eqsat.runtime.cpu.tile import Context, Tile, Values
@@ -30,11 +31,12 @@ class Fold:
             self._set(self.total, tile, [self._identity.to(F64)] * len(tile.boxes))
 
     def add(self, tile: Tile, values: Values) -> None:
-        pairs = zip(self._get(self._partials, tile), values.values(), strict=True)
-        dtype, combine = self.store.value.dtype, self._context.combine
-        self._set(
-            self._partials, tile, [combine(self._merge, a, widened(b, dtype)) for a, b in pairs]
-        )
+        by_column: dict[Access, list[Value]] = {}
+        for access, place in zip(self._accesses(tile), tile.boxes, strict=True):
+            by_column.setdefault(access, []).append(widened(values[place], self.store.value.dtype))
+        memory, merged = self._context.memory, partial(self._context.merged, self._merge)
+        totals = map(merged, memory.load(self._partials, list(by_column)), by_column.values())
+        memory.store(self._partials, dict(zip(by_column, totals, strict=True)))
 
     def flush(self, tile: Tile) -> None:
         if self.total:
@@ -51,9 +53,11 @@ class Fold:
         pairs = zip(self._get(total, tile), self._get(self._partials, tile), strict=True)
         return [earlier + latest.to(F64) for earlier, latest in pairs]
 
+    def _accesses(self, tile: Tile) -> list[Access]:
+        return tile.accesses(variable("c", self.store.columns))
+
     def _get(self, array: Array, tile: Tile) -> list[Value]:
-        return self._context.memory.load(array, tile.accesses(variable("c", self.store.columns)))
+        return self._context.memory.load(array, self._accesses(tile))
 
     def _set(self, array: Array, tile: Tile, values: Iterable[Value]) -> None:
-        accesses = tile.accesses(variable("c", self.store.columns))
-        self._context.memory.store(array, dict(zip(accesses, values, strict=True)))
+        self._context.memory.store(array, dict(zip(self._accesses(tile), values, strict=True)))

@@ -1,10 +1,14 @@
 """The rows of `FUNCTIONS` on vectors. Integers wrap and never trap, and max and min keep a NaN."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from eqsat.runtime.cpu.llvm import U8, U64, Function, Value
 from eqsat.runtime.cpu.maths import Maths
+
+_T = TypeVar("_T")
 
 
 def apply(name: str, maths: Maths, *operands: Value) -> Value:
@@ -22,12 +26,26 @@ def apply(name: str, maths: Maths, *operands: Value) -> Value:
     return _by_lane(name, *operands)
 
 
-def _extreme(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    def extreme(a: Value, b: Value) -> Value:
-        better = beats(b, a).select(b, a)  # One instruction, which keeps a NaN in `a`.
-        return b.ne(b).select(b, better) if a.is_float else better
+def tree(merge: Callable[[_T, _T], _T], parts: Sequence[_T]) -> _T:
+    """Merges neighbours in pairs, and so on."""
+    if len(parts) == 1:
+        return parts[0]
+    half = 1 << (len(parts) - 1).bit_length() - 1
+    return merge(tree(merge, parts[:half]), tree(merge, parts[half:]))
 
-    return extreme
+
+def extreme(name: str, first: Value, *others: Value) -> Value:
+    """The processor's own max and min keep a NaN in one operand, so the others are tested apart."""
+
+    def better(a: Value, b: Value) -> Value:
+        return (b > a if name == "max" else b < a).select(b, a)
+
+    result = better(first, tree(better, others))
+    if not first.is_float:
+        return result
+    has_nan = tree(operator.or_, [x.ne(x) for x in others])
+    bits = first.type._replace(kind="signed")
+    return has_nan.select(-1, result.bitcast(bits)).bitcast(first.type)  # All ones are a NaN.
 
 
 def _sign(x: Value) -> Value:
@@ -108,8 +126,8 @@ _ANY_TYPE: dict[str, Callable[..., Value]] = {
     "mul": operator.mul,
     "fmod": _truncated_mod,
     "mod": _floored_mod,
-    "max": _extreme(operator.gt),
-    "min": _extreme(operator.lt),
+    "max": partial(extreme, "max"),
+    "min": partial(extreme, "min"),
     "equal": lambda a, b: a.eq(b).to(U8),
     "less": lambda a, b: (a < b).to(U8),
     "less_equal": lambda a, b: (a <= b).to(U8),

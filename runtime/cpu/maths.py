@@ -53,7 +53,11 @@ _FORMATS = {
     ),
 }
 # fmt: on
-_COARSE_EXPM1 = (0.5000514, 0.16753615, 0.04127627)  # 5e-6
+_COARSE_EXP = (1, 1, 0.5000514, 0.16753615, 0.04127627)  # 5e-6
+_EXP = {
+    32: (1, 0.9999997, 0.49999145, 0.1666764, 0.04189839, 0.00829023),  # 9e-8
+    64: (1, 1, *_FORMATS[64].expm1),
+}
 
 
 def _fma(a: Value, b: Operand, c: Operand) -> Value:
@@ -72,6 +76,10 @@ def _at_most(x: Value, limit: float) -> Value:
     return (x > limit).select(limit, x)
 
 
+def _at_least(x: Value, limit: float) -> Value:
+    return (x < limit).select(limit, x)
+
+
 class Maths:
     """A `coarse` result has been 16 bits wide on its way, so `exp` may be off by 2e-5."""
 
@@ -79,14 +87,33 @@ class Maths:
         self._has_avx512, self._is_coarse = has_avx512, is_coarse
 
     def exp(self, x: Value) -> Value:
-        return self._exp(x, may_overflow=True)
+        """e^r·2^n, with the power in two factors, since its exponent may not fit one float."""
+        form = _FORMATS[x.type.bits]
+        x = _at_most(x, (form.bias + 2) * math.log(2))
+        if self._has_avx512 and x.type.bytes == 64:
+            return self._exp_by_scalef(x)
+        exponent, _, r = self._reduced(_at_least(x, -2 * form.bias * math.log(2)), 2 * form.bias)
+        first = (exponent << (form.fraction_bits - 1)) & -(1 << form.fraction_bits)
+        second = (exponent << form.fraction_bits) - first
+        return _polynomial(r, self._exp_terms(x)) * first.bitcast(x.type) * second.bitcast(x.type)
+
+    def exp_of_negative(self, x: Value) -> Value:
+        """For x <= 0. The polynomial is scaled down and the power up, which keeps that normal."""
+        if self._has_avx512 and x.type.bytes == 64:
+            return self._exp_by_scalef(x)
+        form = _FORMATS[x.type.bits]
+        headroom = form.fraction_bits + 2
+        offset = form.bias + headroom
+        exponent, _, r = self._reduced(_at_least(x, -offset * math.log(2)), offset)
+        terms = [term * 2.0**-headroom for term in self._exp_terms(x)]
+        return _polynomial(r, terms) * (exponent << form.fraction_bits).bitcast(x.type)
 
     def sigmoid(self, x: Value) -> Value:
-        e = self._exp(-abs(x), may_overflow=False)
+        e = self.exp_of_negative(-abs(x))
         return (x < 0).select(e, 1) / (1 + e)
 
     def expm1(self, x: Value) -> Value:
-        bounded = (x < -40).select(-40, x)
+        bounded = _at_least(x, -40)
         return x.eq(0).select(x, (x > 40).select(self.exp(x), self._expm1(bounded)))
 
     def tanh(self, x: Value) -> Value:
@@ -96,7 +123,7 @@ class Maths:
     def erf(self, x: Value) -> Value:
         form, size = _FORMATS[x.type.bits], abs(x)
         near = _fma(x, _polynomial(x * x, form.erf_near), x)
-        tail = self._exp(_polynomial(_at_most(size, form.erf_is_one) - 1, form.erf_far), False)
+        tail = self.exp_of_negative(_polynomial(_at_most(size, form.erf_is_one) - 1, form.erf_far))
         return (size >= 1).select((1 - tail).intrinsic("copysign", x), near)
 
     def log(self, x: Value) -> Value:
@@ -130,45 +157,33 @@ class Maths:
         real = ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, signed)
         return (y.eq(0) | x.eq(1)).select(1, real)
 
-    def _exp(self, x: Value, may_overflow: bool) -> Value:
-        form = _FORMATS[x.type.bits]
-        n, r = self._reduced(_at_most(x, (form.bias + 2) * math.log(2)) if may_overflow else x)
-        terms = _COARSE_EXPM1 if self._is_coarse else form.expm1
-        y = self._scaled(_polynomial(r, (1, 1, *terms)), n)
-        return (x < -(form.bias + form.fraction_bits + 1) * math.log(2)).select(0, y)
-
     def _expm1(self, x: Value) -> Value:
         """For |x| <= 40."""
-        n, r = self._reduced(x)
-        power = _power_of_two(n)
-        return _fma(power, _fma(r * r, _polynomial(r, _FORMATS[x.type.bits].expm1), r), power - 1)
+        form = _FORMATS[x.type.bits]
+        exponent, _, r = self._reduced(x, form.bias)
+        power = (exponent << form.fraction_bits).bitcast(x.type)
+        return _fma(power, _fma(r * r, _polynomial(r, form.expm1), r), power - 1)
 
-    def _reduced(self, x: Value) -> tuple[Value, Value]:
-        """x = n·ln(2) + r. `n` comes with the rounder added, which leaves it in the low bits."""
-        high, low = _FORMATS[x.type.bits].ln2
-        shifted = _fma(x, 1 / math.log(2), _rounder(x))
-        n = shifted - _rounder(x)
-        if self._is_coarse:
-            return shifted, _fma(n, -math.log(2), x)
-        return shifted, _fma(n, -low, _fma(n, -high, x))
+    def _reduced(self, x: Value, offset: int) -> tuple[Value, Value, Value]:
+        """x = n·ln(2) + r. Gives an integer whose low bits are n + offset, and n and r."""
+        form = _FORMATS[x.type.bits]
+        rounder = 1.5 * 2.0**form.fraction_bits + offset  # Floats as large as this are whole.
+        shifted = _fma(x, 1 / math.log(2), rounder)
+        n, r = shifted - rounder, x
+        for part in [math.log(2)] if self._is_coarse else form.ln2:
+            r = _fma(n, -part, r)
+        return shifted.bitcast(form.integer), n, r
 
-    def _scaled(self, y: Value, shifted: Value) -> Value:
-        """y·2^n, rounded once even if it is subnormal."""
-        n, function = shifted - _rounder(y), y.function
-        if self._has_avx512 and y.type.bytes == 64:
-            name, mask = ("ps", U16) if y.type.bits == 32 else ("pd", U8)
-            rest = function.constant(mask, -1), function.constant(I32, 4)  # All lanes, as rounded.
-            callee = f"@llvm.x86.avx512.mask.scalef.{name}.512"
-            return function.call(y.type, callee, y, n, y, *rest, pure=True)
-        half = _fma(n, 0.5, _rounder(y))
-        return y * _power_of_two(half) * _power_of_two(shifted - (half - _rounder(y)))
+    def _exp_terms(self, x: Value) -> Sequence[float]:
+        return _COARSE_EXP if self._is_coarse else _EXP[x.type.bits]
 
-
-def _rounder(x: Value) -> float:
-    """Adding this rounds a small number to a whole one."""
-    return 1.5 * 2.0 ** _FORMATS[x.type.bits].fraction_bits
-
-
-def _power_of_two(shifted: Value) -> Value:
-    form = _FORMATS[shifted.type.bits]
-    return ((shifted.bitcast(form.integer) + form.bias) << form.fraction_bits).bitcast(shifted.type)
+    def _exp_by_scalef(self, x: Value) -> Value:
+        """AVX-512 has an instruction for y·2^n."""
+        form, function = _FORMATS[x.type.bits], x.function
+        _, n, r = self._reduced(x, 0)
+        y = _polynomial(r, self._exp_terms(x))
+        name, mask = ("ps", U16) if y.type.bits == 32 else ("pd", U8)
+        rest = function.constant(mask, -1), function.constant(I32, 4)  # All lanes, as rounded.
+        callee = f"@llvm.x86.avx512.mask.scalef.{name}.512"
+        scaled = function.call(y.type, callee, y, n, y, *rest, pure=True)
+        return (x < -(form.bias + form.fraction_bits + 1) * math.log(2)).select(0, scaled)

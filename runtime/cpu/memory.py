@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat._core.cpu.schedule import LINE_BYTES
+from eqsat._core.cpu.schedule import LINE_BYTES, MIN_STREAMED_ALIGNMENT
 from eqsat._core.index.expressions import Atom, Clamp, Index, Quotient, Variable
 from eqsat.runtime.cpu.jit import InstructionSet
 from eqsat.runtime.cpu.llvm import BIT, I32, U32, U64, VOID, Function, Type, Value
 from eqsat.runtime.cpu.shuffles import Element, rearranged
 
 LANE = "lane"  # The variable that tells the lanes of a vector apart.
-MIN_STREAMED_ALIGNMENT = 16
 MIN_ELEMENTS_PER_RUN = 2  # With fewer, a gather is as good.
 
 
@@ -83,7 +82,10 @@ class Memory:
         rest = self._alignment(type), self.first_lanes(count), self.function.constant(type, 0)
         return self.function.call(type, name, addresses, *rest)
 
-    def store(self, array: Array, values: Mapping[Access, Value], streams: bool = False) -> None:
+    def store(
+        self, array: Array, values: Mapping[Access, Value], line_starts: Sequence[Index] = ()
+    ) -> None:
+        """With indices at which cache lines are known to start, it stores past the caches."""
         for base, group in _by_base(values).items():
             offsets = [_offsets(access) for access in group]
             if base is not None and (runs := self._covering(offsets, allows_gaps=False)):
@@ -94,7 +96,7 @@ class Memory:
                 }
                 wanted = [[elements[start + i] for i in range(length)] for start, length in runs]
                 for run, vector in zip(runs, rearranged(wanted), strict=True):
-                    self._store_run(array, base + run.start, run.length, vector, streams)
+                    self._store_run(array, base + run.start, run.length, vector, line_starts)
             else:
                 for access in group:
                     self._scatter(array, access, values[access])
@@ -160,11 +162,13 @@ class Memory:
         part = at.load(type.of(length))
         return part.shuffle(part.like(0), [min(lane, length) for lane in range(self.lanes)])
 
-    def _store_run(self, array: Array, start: Index, length: int, x: Value, streams: bool) -> None:
+    def _store_run(
+        self, array: Array, start: Index, length: int, x: Value, line_starts: Sequence[Index]
+    ) -> None:
         at, part = self._address(array, start), x.shuffle(x, range(length))
-        elements = math.gcd(start.offset, length, *(k for _, k in start.terms))
+        elements = max((math.gcd(divisor(start - x), length) for x in line_starts), default=1)
         alignment = math.gcd(elements * array.element.bytes, LINE_BYTES)
-        if streams and alignment >= MIN_STREAMED_ALIGNMENT:
+        if alignment >= MIN_STREAMED_ALIGNMENT:
             self._stream(at, x, length, alignment // array.element.bytes, array.element)
         elif length & (length - 1) and self.isa.has_avx512:
             rest = self._alignment(x.type), self.first_lanes(length)
@@ -188,6 +192,11 @@ class Memory:
 
     def _alignment(self, type: Type) -> Value:
         return self.function.constant(I32, type.bits // 8)
+
+
+def divisor(index: Index) -> int:
+    """Of all its values."""
+    return math.gcd(index.offset, *(k for _, k in index.terms))
 
 
 def _by_base(accesses: Iterable[Access]) -> dict[Index | None, list[Access]]:

@@ -1,12 +1,14 @@
 """Reductions along a row, with an accumulator in each lane."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from eqsat._core.index.expressions import variable
 from eqsat._core.ir.reductions import SUM
 from eqsat._core.plan.kernel import RowReduce
 from eqsat.runtime.cpu.casts import immediate, rounded, widened
+from eqsat.runtime.cpu.functions import tree
 from eqsat.runtime.cpu.llvm import F64, I64, U32, U64, Type, Value
 from eqsat.runtime.cpu.scratch import RowValues
 from eqsat.runtime.cpu.tile import Context, Place, Tile, Values
@@ -46,10 +48,7 @@ class Accumulator:
         for place, value in operand.items():
             by_row.setdefault(tile.row_of(place), []).append(self._lifted(tile, place, value))
         for row, states in by_row.items():
-            while len(states) > 1:  # As a tree, so that only one merge waits for the step before.
-                pairs = (states[i : i + 2] for i in range(0, len(states), 2))
-                states = [self._merged(pair, is_in_order) for pair in pairs]
-            self._set(row, self._merged([self._get(row), states[0]], is_in_order))
+            self._set(row, self._merged(self._get(row), states, is_in_order))
 
     def flush(self, row: Place) -> None:
         if self.total:
@@ -63,7 +62,7 @@ class Accumulator:
             state = ((self.total[row] + state[0].to(F64)).to(state[0].type),)
         for distance in () if is_across else (lanes >> i for i in range(1, lanes.bit_length())):
             partner = tuple(x.shuffle(x, [i ^ distance for i in range(lanes)]) for x in state)
-            state = self._merged([state, partner], is_in_order=False)
+            state = self._merged(state, [partner], is_in_order=False)
         if self._kind.finds_position:
             return state[1].to(I64)
         dtype = self._dtype
@@ -80,12 +79,13 @@ class Accumulator:
             return tuple(map(is_active.select, found, self._start))
         return found
 
-    def _merged(self, states: Sequence[_State], is_in_order: bool) -> _State:
-        if len(states) == 1:
-            return states[0]
-        first, second = states
+    def _merged(self, total: _State, parts: Sequence[_State], is_in_order: bool) -> _State:
         if not self._kind.finds_position:
-            return (self._context.combine(self._kind.merge, first[0], second[0]),)
+            return (self._context.merged(self._kind.merge, total[0], [x for (x,) in parts]),)
+        winner = partial(self._winner, is_in_order)
+        return winner(total, tree(winner, parts))
+
+    def _winner(self, is_in_order: bool, first: _State, second: _State) -> _State:
         wins = self._beats(second[0], first[0])
         if not is_in_order:
             wins |= ~self._beats(first[0], second[0]) & (second[1] < first[1])

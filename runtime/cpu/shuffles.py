@@ -8,7 +8,9 @@ destinations. A 16 by 16 transpose comes out as the usual four rounds of sixteen
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from eqsat.runtime.cpu.llvm import Value
+from eqsat.runtime.cpu.llvm import Type, Value
+
+SEGMENT_BYTES = 16  # On x86, a shuffle is cheapest if no element leaves its segment.
 
 
 class Element(NamedTuple):
@@ -17,6 +19,7 @@ class Element(NamedTuple):
 
 
 _Group = dict[int, dict[int, Element]]  # By the number of the wanted vector, and by its lane.
+_Batch = list[tuple[int, int]]  # The keys of the elements that are packed into one vector.
 
 
 def rearranged(wanted: Sequence[Sequence[Element]]) -> list[Value]:
@@ -44,17 +47,37 @@ def _joined(groups: Sequence[_Group]) -> _Group:
 def _packed(pair: Sequence[_Group]) -> _Group:
     """The same elements in fewer vectors, with those of one destination together."""
     group = _joined(pair)
-    lanes = next(x.vector.type.lanes for own in group.values() for x in own.values())
-    batches: list[list[tuple[int, int]]] = [[]]
-    for number, own in group.items():
-        if len(batches[-1]) + len(own) > lanes:
-            batches.append([])
-        batches[-1] += [(number, lane) for lane in own]
+    type = next(x.vector.type for own in group.values() for x in own.values())
+    batches = _within_segments(group, type) or _batches(group, type.lanes)
     for batch in batches if len(pair) > 1 else ():
         vector = _assembled([group[number][lane] for number, lane in batch])
         for place, (number, lane) in enumerate(batch):
             group[number][lane] = Element(vector, place)
     return group
+
+
+def _batches(group: _Group, size: int) -> list[_Batch]:
+    batches: list[_Batch] = [[]]
+    for number, own in group.items():
+        if len(batches[-1]) + len(own) > size:
+            batches.append([])
+        batches[-1] += [(number, lane) for lane in own]
+    return batches
+
+
+def _within_segments(group: _Group, type: Type) -> list[_Batch]:
+    """Full batches in which every element stays in its segment, or none if there are no such."""
+    size = SEGMENT_BYTES // type.of(0).bytes
+    segments: list[_Group] = [{} for _ in range(type.lanes // size)]
+    for number, own in group.items():
+        first, *others = {x.lane // size for x in own.values()}
+        if others or not segments:
+            return []
+        segments[first][number] = own
+    parts = [_batches(segment, size) for segment in segments]
+    if any(len(own) != len(parts[0]) or {*map(len, own)} != {size} for own in parts):
+        return []
+    return [[x for part in same_turn for x in part] for same_turn in zip(*parts, strict=True)]
 
 
 def _sources(elements: Iterable[Element]) -> list[Value]:

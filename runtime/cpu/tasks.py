@@ -7,8 +7,13 @@ from functools import partial
 
 from eqsat._core.cpu.nest import Body, Loop, is_map, longest, nest_of
 from eqsat._core.cpu.reuse import kept_values
-from eqsat._core.cpu.schedule import MIN_STREAMED_BYTES, Loops
-from eqsat._core.cpu.streams import prefetches
+from eqsat._core.cpu.schedule import (
+    LINE_BYTES,
+    MIN_PEELED_LINES,
+    MIN_STREAMED_ALIGNMENT,
+    Loops,
+)
+from eqsat._core.cpu.streams import can_stream, peeled_store, prefetches
 from eqsat._core.index.expressions import ZERO, Index, ravel, variable
 from eqsat._core.plan.kernel import Immediate, Kernel, Scalar, Store, Sweep
 from eqsat._core.support.dag import postorder
@@ -17,7 +22,7 @@ from eqsat.runtime.cpu.boxes import Box, Seams, Span, spans
 from eqsat.runtime.cpu.casts import rounded, stored_type, widened
 from eqsat.runtime.cpu.folds import Fold
 from eqsat.runtime.cpu.llvm import U64, Type, Value
-from eqsat.runtime.cpu.memory import Access, Array
+from eqsat.runtime.cpu.memory import Access, Array, divisor
 from eqsat.runtime.cpu.reductions import MAX_STEPS, Accumulator
 from eqsat.runtime.cpu.scratch import RowValues, Scratch
 from eqsat.runtime.cpu.tile import Context, Place, Source, Tile, Values
@@ -36,6 +41,7 @@ class TaskWriter:
         self._prefetches = list(prefetches(kernel, self._nest)) if schedule.prefetches else []
         self._sources: dict[Scalar, Source] = {}
         self._folds: dict[Store, Fold] = {}
+        self._line_starts = [ZERO] if schedule.streams else []
         scratch.clear()
 
     def write(self) -> None:
@@ -51,30 +57,30 @@ class TaskWriter:
             self._rows(self._box)
 
     def _folded_rows(self) -> None:
-        """The rows go one at a time, and their column partials gather in scratch space."""
-        (rows, *_), folds = self._nest.outer[0], self._folds
+        """The rows go a tile at a time, and their column partials gather in scratch space."""
+        (rows, height, _), folds = self._nest.outer[0], self._folds
         count = self._box.extent(rows)
         folds |= {s: Fold(self._context, self._scratch, s, count) for s in self._kernel.folds}
         self._each_fold(Fold.start)
         steps = self._step_counter()
-        with self._entered(next(spans(self._box, rows, "row", 1))) as box:
-            self._rows(box)
-            if any(fold.total for fold in folds.values()):
-                with self._now_and_then(steps):
-                    self._each_fold(Fold.flush)
+        for span in spans(self._box, rows, "row", height):
+            with self._entered(span) as box:
+                self._rows(box)
+                self._sources.clear()
+                if any(fold.total for fold in folds.values()):
+                    with self._now_and_then(steps):
+                        self._each_fold(Fold.flush)
         self._each_fold(lambda fold, tile: self._store(tile, fold.store, fold.finish(tile)))
 
     def _each_fold(self, write: Callable[[Fold, Tile], None]) -> None:
+        def on_tile(fold: Fold, body: Body, box: Box) -> None:
+            write(fold, self._tile_at(box, body))
+
         first_row = self._box.moved(self._nest.outer[0].axis, ZERO)
         for store, fold in self._folds.items():
-            body = self._nest.bodies[store.columns]
-            self._loops(
-                first_row.extended(loop.axis for loop in body.loops),
-                body.loops,
-                body,
-                Sweep(store.columns, (), ()),
-                lambda box, fold=fold, body=body: write(fold, self._tile_at(box, body)),  # type: ignore[misc]
-            )
+            body, nothing = self._nest.bodies[store.columns], Sweep(store.columns, (), ())
+            box = first_row.extended(loop.axis for loop in body.loops)
+            self._loops(box, body.loops, body, nothing, partial(on_tile, fold, body))
 
     def _rows(self, box: Box) -> None:
         vector = self._nest.bodies[1].vector
@@ -167,11 +173,10 @@ class TaskWriter:
 
     def _store(self, tile: Tile, store: Store, values: Values) -> None:
         stored = (rounded(value, store.buffer.dtype) for value in values.values())
-        is_large = store.buffer.bytes >= MIN_STREAMED_BYTES and store.sharing.columns == 1
         self._memory.store(
             self._context.arrays[store.buffer],
             dict(zip(tile.accesses(store.layout), stored, strict=True)),
-            streams=self._schedule.streams and is_large,
+            self._line_starts if can_stream(store) else (),
         )
 
     def _loops(
@@ -187,9 +192,38 @@ class TaskWriter:
             return
         axis, extent, _ = loops[0]
         for piece in Seams(sweep.results, sweep.stores, body.vector, body.group).pieces(box, axis):
-            for span in spans(piece, axis, f"{axis.name}_step", extent):
-                with self._entered(span) as inner:
-                    self._loops(inner, loops[1:], body, sweep, write)
+            is_plain = len(loops) == 1 and (axis, None, 1) == (body.vector, body.jam, body.group)
+            for part in self._peeled(piece, loops[0], sweep) if is_plain else [piece]:
+                for span in spans(part, axis, f"{axis.name}_step", extent):
+                    with self._entered(span) as inner:
+                        self._loops(inner, loops[1:], body, sweep, write)
+
+    def _peeled(self, box: Box, loop: Loop, sweep: Sweep) -> Iterator[Box]:
+        """A row that may start anywhere streams from its first whole cache line on.
+
+        Its two ends are stored as usual. They overlap the middle, and write the same values there.
+        """
+        (axis, tile, _), size = loop, box.extent(loop.axis)
+        store = peeled_store(sweep) if self._schedule.streams else None
+        per_line = LINE_BYTES // min((s.buffer.dtype.itemsize for s in sweep.stores), default=1)
+        start = box.moved(axis, ZERO).place(store.layout) if store else ZERO
+        if (
+            not store
+            or size < MIN_PEELED_LINES * per_line + tile
+            or divisor(start) * store.buffer.dtype.itemsize % MIN_STREAMED_ALIGNMENT == 0
+            or box.place(store.layout) - start is not variable(axis.name, size)
+        ):
+            yield box
+            return
+        middle, shift = (size - per_line + 1) // tile * tile, variable("shift", per_line)
+        self._line_starts = []
+        yield box.moved(axis, variable(axis.name, per_line))
+        self._memory.counters["shift"] = -self._memory.scalar(start) % per_line
+        self._line_starts = [ZERO, start + shift]
+        yield box.moved(axis, variable(axis.name, middle) + shift)
+        self._line_starts = []
+        yield box.moved(axis, variable(axis.name, size - middle) + middle)
+        self._line_starts = [ZERO]
 
     @contextlib.contextmanager
     def _entered(self, span: Span) -> Iterator[Box]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from eqsat._core.cpu.axes import Axis
+from eqsat._core.cpu.signs import is_at_most_zero
 from eqsat._core.index.expressions import Index, constant, variable
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Cast, Map
@@ -48,6 +50,16 @@ class Context:
 
     def combine(self, name: str, *operands: Value, is_coarse: bool = False) -> Value:
         return functions.apply(name, Maths(self.memory.isa.has_avx512, is_coarse), *operands)
+
+    def merged(self, name: str, total: Value, parts: Sequence[Value]) -> Value:
+        """The parts merge as a tree, so that only one instruction waits for the total."""
+        if name in ("max", "min") and parts:
+            return functions.extreme(name, total, *parts)
+        return (
+            self.combine(name, total, functions.tree(partial(self.combine, name), parts))
+            if parts
+            else total
+        )
 
 
 class Tile:
@@ -134,7 +146,9 @@ class Tile:
             return _either(operands[0].ne(0), operands[1], operands[2], dtype)
         is_coarse = scalar.may_approximate(always_round)
         wide = (widened(x, given) for x in operands)
-        result = self.context.combine(op.name, *wide, is_coarse=is_coarse)
+        is_bounded = op.name == "exp" and is_at_most_zero(scalar.operands[0])
+        name = "exp_of_negative" if is_bounded else op.name
+        result = self.context.combine(name, *wide, is_coarse=is_coarse)
         return rounded(result, dtype) if always_round else result
 
     def _select(self, select: Select, place: Place, known: Mapping[Scalar, Values]) -> Value:
@@ -167,8 +181,7 @@ class Tile:
             range(first, first + scalar.group, lanes) if scalar.group > lanes else [place.vector]
         )
         x, *others = (widened(operand[Place(place.jam, at)], scalar.dtype) for at in starts)
-        for other in others:
-            x = self.context.combine(scalar.kind.merge, x, other)
+        x = self.context.merged(scalar.kind.merge, x, others)
         for distance in (1 << bit for bit in range(min(scalar.group, lanes).bit_length() - 1)):
             partner = x.shuffle(x, [lane ^ distance for lane in range(lanes)])
             x = self.context.combine(scalar.kind.merge, x, partner)

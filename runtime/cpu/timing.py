@@ -19,20 +19,20 @@ from eqsat.runtime.cpu.detection import thread_count
 from eqsat.runtime.cpu.executor import CpuExecutor
 from eqsat.runtime.cpu.jit import instruction_set
 
-WARM_UP_CALLS = 2
-MIN_CALLS = 5
-MIN_SECONDS = 0.03
+MIN_CALLS = 3
+MIN_SECONDS = 0.015
+MAX_COMPILED = 8
 COPY_CHUNK_BYTES = 1 << 16
 
 
 class Timer:
     def __init__(self, threads: int | None) -> None:
         self._threads, self._lanes = thread_count(threads), instruction_set().vector_bytes // 4
+        self._compiled: dict[int, CpuExecutor] = {}
 
     def typical_us(self, run: Callable[[], object]) -> float:
         times: list[float] = []
-        for _ in range(WARM_UP_CALLS):
-            run()
+        run()
         deadline = time.perf_counter() + MIN_SECONDS
         while (start := time.perf_counter()) < deadline or len(times) < MIN_CALLS:
             run()
@@ -61,7 +61,11 @@ class Timer:
         return list(arrays)
 
     def plan(self, plan: Plan, inputs: Sequence[Any], by_step: bool = True) -> Timing:
-        executor = CpuExecutor(plan, [x.shape for x in inputs], self._threads)
+        if id(plan) not in self._compiled:  # Rivals are timed in turns.
+            if len(self._compiled) == MAX_COMPILED:
+                del self._compiled[next(iter(self._compiled))]
+            self._compiled[id(plan)] = CpuExecutor(plan, [x.shape for x in inputs], self._threads)
+        executor = self._compiled[id(plan)]  # It keeps the plan, and so its id, alive.
         arrays = executor.dense(inputs)
         total_us = self.typical_us(partial(executor.directly, arrays))
         return Timing(

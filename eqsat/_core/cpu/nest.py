@@ -49,6 +49,7 @@ class Body(NamedTuple):
 class Nest(NamedTuple):
     outer: tuple[Loop, ...]
     bodies: dict[int, Body]  # By the sweep's count of columns.
+    has_folds: bool = False  # Then the strip of rows is the loop outside the sweeps.
 
     @property
     def tasks(self) -> int:
@@ -83,8 +84,10 @@ def longest(kernel: Kernel) -> int:
 @lru_cache(1 << 10)
 def nest_of(kernel: Kernel, schedule: Loops) -> Nest:
     domain, vector, jam = domain_of(kernel), schedule.vector, schedule.jam
-    if kernel.folds or kernel.group > 1:  # Their tiles lie along one row.
-        vector, jam = Tiling(False, 1, vector.extent, vector.strip), None
+    if kernel.folds or kernel.group > 1:  # Their vectors lie along the rows.
+        vector = Tiling(False, 1, vector.extent, vector.strip)
+        if kernel.group > 1 or not (jam and jam.on_rows and kernel.owned_rows % jam.extent == 0):
+            jam = None
     period = schedule.period if vector.stride == 1 else 1
     rows = _merged(domain.rows, period if vector.on_rows else 1)
     outer, bodies = list[Loop](), {}
@@ -106,7 +109,8 @@ def nest_of(kernel: Kernel, schedule: Loops) -> Nest:
     if is_map(kernel):
         return Nest(_in_full_tasks(outer), bodies)
     if kernel.folds:
-        return Nest((Loop(rows[0], 1, kernel.owned_rows),), bodies)
+        height = jam.extent if jam and bodies[1].jam else 1
+        return Nest((Loop(rows[0], height, kernel.owned_rows // height),), bodies, has_folds=True)
     strips = (loop if loop.axis == bodies[1].vector else loop._replace(strip=1) for loop in outer)
     return Nest(tuple(strips), bodies)
 

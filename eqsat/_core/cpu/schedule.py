@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 LINE_BYTES = 64
 MIN_STREAMED_BYTES = 1 << 20  # A smaller buffer is never stored past the cache.
+MIN_STREAMED_ALIGNMENT = 16  # In bytes. A row that is less well aligned is peeled,
+MIN_PEELED_LINES = 16  # if it has so many cache lines.
 
 
 @dataclass(frozen=True)

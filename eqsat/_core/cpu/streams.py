@@ -7,13 +7,18 @@ from typing import NamedTuple
 from eqsat._core.cpu.axes import slopes
 from eqsat._core.cpu.nest import Nest
 from eqsat._core.cpu.reuse import instructions
+from eqsat._core.cpu.schedule import MIN_STREAMED_BYTES
 from eqsat._core.index.expressions import Index
-from eqsat._core.plan.kernel import Kernel, Load, Sweep
+from eqsat._core.plan.kernel import Kernel, Load, Store, Sweep
 from eqsat._core.support.integers import ceil_div
 
 AHEAD_BYTES = 4096  # About what memory delivers to a core while it answers a request.
 MIN_PREFETCHED_BYTES = 1 << 18
-MAX_NEXT_TASK_BYTES = 1 << 18  # Two tasks' rows must fit the second-level cache with room to spare.
+# The next task's rows are fetched if they fit the second-level cache beside these. After a busy
+# sweep, they may wait in the third.
+MAX_NEXT_TASK_BYTES = 1 << 18
+MAX_NEXT_BUSY_TASK_BYTES = 1 << 22
+BUSY_INSTRUCTIONS = 12
 
 
 class Level(NamedTuple):
@@ -40,12 +45,24 @@ def levels(nest: Nest, columns: int, index: Index) -> Levels:
     strips = [Level(min(x.strip, x.steps), slope[x.axis] * x.tile) for x in reversed(nest.outer)]
     inner = [Level(x.steps, slope[x.axis] * x.tile) for x in reversed(body.loops)]
     outer = [Level(x.tasks, slope[x.axis] * x.tile * x.strip) for x in reversed(nest.outer)]
+    task = inner + strips if nest.has_folds else strips + inner
     tiled = [tile.get(axis, Level(1, 0)) for axis in (body.vector, body.jam)]  # type: ignore[arg-type]
-    return Levels(tiled, *([x for x in part if x.steps > 1] for part in (strips + inner, outer)))
+    return Levels(tiled, *([x for x in part if x.steps > 1] for part in (task, outer)))
 
 
 def elements(within: list[Level]) -> int:
     return math.prod(level.steps for level in within if level.stride)
+
+
+def can_stream(store: Store) -> bool:
+    return store.buffer.bytes >= MIN_STREAMED_BYTES and store.sharing.columns == 1
+
+
+def peeled_store(sweep: Sweep) -> Store | None:
+    """The store that a sweep's loop may be aligned to. Some columns then run twice."""
+    if sweep.reductions or any(s.sharing.fold for s in sweep.stores):
+        return None
+    return next(filter(can_stream, sweep.stores), None)
 
 
 class Prefetch(NamedTuple):
@@ -63,7 +80,9 @@ def prefetches(kernel: Kernel, nest: Nest) -> Iterator[Prefetch]:
         sweeps = [sweep for sweep in kernel.sweeps if load in sweep.loads]
         tile, task, outer = levels(nest, sweeps[0].columns, load.index)
         row_bytes = elements(tile + task) * load.dtype.itemsize
-        if len(sweeps) > 1 and row_bytes <= MAX_NEXT_TASK_BYTES and not kernel.folds:
+        is_busy = any(_instructions(sweep) >= BUSY_INSTRUCTIONS for sweep in sweeps[1:])
+        limit = MAX_NEXT_BUSY_TASK_BYTES if is_busy else MAX_NEXT_TASK_BYTES
+        if len(sweeps) > 1 and row_bytes <= limit and not kernel.folds:
             sweep, covered, loops = max(sweeps[1:], key=_work), row_bytes, outer
         else:
             sweep, covered, loops = sweeps[0], elements(tile) * load.dtype.itemsize, task + outer
@@ -79,5 +98,8 @@ def prefetches(kernel: Kernel, nest: Nest) -> Iterator[Prefetch]:
 
 def _work(sweep: Sweep) -> int:
     """Stores keep memory busy by themselves."""
-    own = sum(instructions(scalar) for scalar in sweep.scalars if scalar.per_column)
-    return own // (4 if sweep.stores else 1)
+    return _instructions(sweep) // (4 if sweep.stores else 1)
+
+
+def _instructions(sweep: Sweep) -> int:
+    return sum(instructions(scalar) for scalar in sweep.scalars if scalar.per_column)
