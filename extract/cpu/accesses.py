@@ -10,13 +10,14 @@ from eqsat._core.cpu.schedule import (
     MIN_STREAMED_ALIGNMENT,
     Loops,
 )
-from eqsat._core.cpu.streams import Level, Levels, can_stream, levels, peeled_store
+from eqsat._core.cpu.streams import Level, Levels, can_stream, elements, levels, peeled_store
 from eqsat._core.plan.kernel import Kernel, Store
 
 # Assumed figures.
 GATHER_INSTRUCTIONS = 4  # For each lane.
 MAX_STREAMS = 8  # The processor's prefetcher follows so many runs of one access.
 PAGE_BYTES = 4096
+L1_BYTES = 1 << 15
 
 
 def moves(tile: Sequence[Level], schedule: Loops, itemsize: int) -> float:
@@ -31,7 +32,7 @@ def moves(tile: Sequence[Level], schedule: Loops, itemsize: int) -> float:
     sources = min(abs(stride), length, lanes)
     if height > 1 and abs(across) == 1:  # A transpose, by rounds of shuffles.
         is_square = height % lanes == 0
-        return 2 * max(sources / height, 1) + math.log2(sources) * (1 if is_square else 2 * shuffle)
+        return 2 * max(sources / height, 1) + math.log2(sources) * (1 if is_square else shuffle)
     if sources <= lanes / 2:
         return sources + max(sources - 1, 1) * shuffle
     return min(length, lanes) * GATHER_INSTRUCTIONS
@@ -48,6 +49,16 @@ def runs_of(loops: Levels, itemsize: int) -> tuple[float, int]:
             break
     apart = math.prod(x.steps for x in tile if abs(x.stride) * itemsize >= PAGE_BYTES)
     return length, apart if length * itemsize >= PAGE_BYTES else 1
+
+
+def repetition(loops: Levels) -> tuple[int, int]:
+    """The elements that an access covers before it comes back to the first, and how often it does."""
+    footprint, passes, within = 0, 1, list(loops.tile)
+    for level in (*loops.task, *loops.outer):
+        if not level.stride and elements(within) > elements(loops.tile):
+            footprint, passes = footprint or elements(within), passes * level.steps
+        within.append(level)
+    return footprint, passes
 
 
 def streams_well(kernel: Kernel, schedule: Loops) -> bool:

@@ -1,6 +1,7 @@
 """Counts what a kernel does under a CPU schedule. Nothing here depends on the processor's rates."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,12 +14,12 @@ from eqsat._core.cpu.reuse import instructions, is_rounded, kept_values, roundin
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops
 from eqsat._core.cpu.streams import can_stream, elements, levels
 from eqsat._core.index.expressions import ZERO
-from eqsat._core.plan.kernel import Kernel, Load, Lookup, RowReduce, Scalar, Select, Store, Sweep
+from eqsat._core.plan.kernel import UNSHARED, Buffer, Kernel, Load, Lookup, RowReduce, Scalar, Select, Store, Sweep
 from eqsat._core.plan.plan import Copy
 from eqsat._core.plan.products import Product
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.integers import ceil_div
-from eqsat.extract.cpu.accesses import GATHER_INSTRUCTIONS, moves, runs_of
+from eqsat.extract.cpu.accesses import GATHER_INSTRUCTIONS, L1_BYTES, moves, repetition, runs_of
 from eqsat.extract.fusion.traffic import compulsory_bytes
 
 # Assumed figures.
@@ -28,6 +29,7 @@ BLAS_CALL_INSTRUCTIONS = 1000
 INTEGER_PRODUCT_SLOWDOWN = 8
 CHUNK_BYTES = 1 << 18  # Of a copy.
 CHUNK_FLOPS = 1 << 20
+MINOR_SHARE = 16  # A load of less than this part of all that is read is no stream.
 SAMPLES = 256
 
 
@@ -75,7 +77,8 @@ def features(kernel: Kernel, schedule: Loops) -> CpuFeatures:
 class _Counter:
     def __init__(self, kernel: Kernel, schedule: Loops) -> None:
         self._kernel, self._schedule, self._nest = kernel, schedule, nest_of(kernel, schedule)
-        self._loaded: set[Scalar] = set()
+        self._loads: set[Scalar] = set()
+        self._loaded: dict[Buffer, float] = defaultdict(float)  # In elements.
         written = sum(store.size * store.buffer.dtype.itemsize for store in kernel.stores)
         self._counted = CpuFeatures(
             chunks=min(schedule.chunks, self._nest.tasks),
@@ -130,23 +133,29 @@ class _Counter:
             self._load(load, 1, vectors, 1.0)
         if self._nest.bodies[1].vector.of == "c":
             rounds = self._schedule.lanes.bit_length() - 1
-            merges = sum(1 + 2 * _merge_instructions(r) for r in kernel.reductions)
+            merges = sum(1 + _merge_instructions(r) for r in kernel.reductions)
             counted.instructions += vectors * rounds * merges
         for store in kernel.row_stores:
             self._store(store, vectors)
 
     def _load(self, load: Load | Lookup, columns: int, times: float, share: float) -> int:
         """Gives how many long runs of new memory it reads side by side."""
-        loops, size = levels(self._nest, columns, load.index), load.dtype.itemsize
-        count = min(elements([*loops.tile, *loops.task, *loops.outer]), load.buffer.size) * share
-        self._counted.instructions += times * moves(loops.tile, self._schedule, size)
-        if load in self._loaded:
+        counted, buffer, size = self._counted, load.buffer, load.dtype.itemsize
+        loops = levels(self._nest, columns, load.index)
+        counted.instructions += times * moves(loops.tile, self._schedule, size)
+        count = min(elements([*loops.tile, *loops.task, *loops.outer]), buffer.size) * share
+        footprint, passes = repetition(loops)
+        if passes > 1 and footprint * size > L1_BYTES:
+            counted.reread_bytes += round((passes - 1) * count * size)
+            counted.task_bytes += min(footprint, buffer.size) * size
+        self._loaded[buffer] += count
+        if load in self._loads or self._loaded[buffer] - count >= buffer.size:
             self._reuse(round(count * size))
             return 0
-        self._loaded.add(load)
+        self._loads.add(load)
         length, side_by_side = runs_of(loops, size)
-        self._counted.read_runs += count / length
-        return side_by_side * (16 * count * size >= self._counted.read_bytes)
+        counted.read_runs += count / length
+        return side_by_side * (MINOR_SHARE * count * size >= counted.read_bytes)
 
     def _store(self, store: Store, vectors: float) -> None:
         counted, size = self._counted, store.buffer.dtype.itemsize
@@ -159,11 +168,12 @@ class _Counter:
         elif store.sharing.columns == 1:
             to_round = 0 if is_rounded(store.value) else rounding(store.buffer.dtype)
             counted.instructions += vectors * (to_round + moves(loops.tile, self._schedule, size))
-            counted.written_runs += store.size / runs_of(loops, size)[0]
         if self._schedule.streams and can_stream(store):
             counted.streamed_bytes += store.size * size
         else:
             counted.written_bytes += store.size * size
+            if store.sharing == UNSHARED:
+                counted.written_runs += store.size / runs_of(loops, size)[0]
 
     def _reuse(self, size: int) -> None:
         nest = self._nest

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from eqsat._core.support.integers import ceil_div
+from eqsat.extract.cpu.accesses import L1_BYTES
 from eqsat.extract.cpu.device import CpuDevice
 from eqsat.extract.cpu.features import CpuFeatures
 from eqsat.extract.target import CostModel
 
-L1_BYTES = 1 << 15
+EXPOSED = 0.1  # Assumed: what the slower resource never hides of the other.
 EDGE = 3  # Assumed: how sharply the hit rate falls once data outgrows a cache.
 UNEVENNESS = 0.2  # Assumed: by what share of a chunk one thread ends after the others.
 
@@ -30,7 +31,7 @@ def analytic(kernel: CpuFeatures, device: CpuDevice) -> float:
     parts = breakdown(kernel, device)
     resources_us = parts.arithmetic, parts.dram + parts.cache + parts.waiting
     busy_us: float = sum(us**device.overlap for us in resources_us) ** (1 / device.overlap)
-    return parts.launch + busy_us
+    return parts.launch + busy_us + EXPOSED * min(resources_us)
 
 
 MODELS: dict[str, CostModel] = {

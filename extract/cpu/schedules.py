@@ -12,14 +12,15 @@ from eqsat._core.cpu.reuse import instructions, kept_values
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops, Tiling
 from eqsat._core.cpu.streams import can_stream
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.plan.kernel import Kernel, Load, Lookup, Select
+from eqsat._core.plan.kernel import Kernel, Load, Lookup, RowReduce, Scalar, Select
 from eqsat._core.support.integers import ceil_div
 from eqsat.extract.cpu.accesses import streams_well
 from eqsat.extract.cpu.device import CpuDevice
 
 MINOR_ACCESS = 32  # What is read so many times over comes from cache, in any direction.
 MAX_UNROLL = 4  # So many independent vectors hide the latency of a long chain of instructions.
-MAX_TILE_INSTRUCTIONS = 1024
+MAX_TILE_INSTRUCTIONS = 1536
+DEEP_INSTRUCTIONS = 96  # A chain as long as this takes twice as many.
 LIGHT_INSTRUCTIONS = (
     16  # A body of no more than these waits for memory, and has registers to spare.
 )
@@ -88,6 +89,15 @@ def _work(kernel: Kernel) -> int:
     return max(each) + 2 * len(kernel.stores)
 
 
+def _depth(kernel: Kernel) -> int:
+    """The instructions on the longest path through one sweep."""
+    depths: dict[Scalar, int] = {}
+    for scalar in kernel.scalars:
+        before = [] if isinstance(scalar, RowReduce) else [depths[x] for x in scalar.operands]
+        depths[scalar] = instructions(scalar) + max(before, default=0)
+    return max(depths.values())
+
+
 def _tiles(kernel: Kernel, lanes: int, work: int) -> Iterator[_Tile]:
     """Vectors lie the way that some large access is contiguous."""
     domain = domain_of(kernel)
@@ -102,9 +112,13 @@ def _tiles(kernel: Kernel, lanes: int, work: int) -> Iterator[_Tile]:
     for first, *others in orders:
         is_short = first.size < 2 * lanes and first.size % lanes and others
         if first.size > lanes // 4 or not others:
-            yield _Tile(first)
-            for other in (axis for axis in innermost if axis != first):
-                yield _Tile(first, other, min(other.size, lanes))
+            across = [axis for axis in innermost if axis != first]
+            is_square = is_map(kernel) and any(min(a.size, first.size) >= lanes for a in across)
+            if not is_square:
+                yield _Tile(first)
+            # A square tile lies along the stores, so that they fill whole cache lines.
+            if not is_square or first == orders[-1][0]:
+                yield from (_Tile(first, other, min(other.size, lanes)) for other in across)
             if kernel.reductions and first.of == "r":
                 yield _Tile(first, columns[-1], min(columns[-1].size, MAX_UNROLL))
             elif kernel.reductions:
@@ -126,7 +140,7 @@ def _rows_together(kernel: Kernel, vector: Axis, lanes: int, work: int) -> Itera
 
 
 def _innermost_axes(kernel: Kernel, axes: tuple[Axis, ...]) -> list[list[Axis]]:
-    """For each large access, the axes that it moves along, from the smallest stride up."""
+    """For each large load and then each store, the axes that it moves along, by their strides."""
     columns = longest(kernel)
     scalars = [s for sweep in kernel.sweeps if sweep.columns == columns for s in sweep.scalars]
     accesses = [
@@ -151,7 +165,8 @@ def _tilings(kernel: Kernel, tile: _Tile, lanes: int, work: int) -> Iterator[Loo
     axis, jam = tile.vector, tile.jam
     # A step should write whole lines, or a streaming store would send them to memory in parts.
     narrowest = min(buffer.dtype.itemsize for buffer in kernel.outputs)
-    in_tile = MAX_UNROLL * (2 if work <= LIGHT_INSTRUCTIONS and jam else 1)
+    is_doubled = work <= LIGHT_INSTRUCTIONS if jam else _depth(kernel) >= DEEP_INSTRUCTIONS
+    in_tile = MAX_UNROLL * (2 if is_doubled else 1)
     unroll = max(min(MAX_TILE_INSTRUCTIONS // work, in_tile) // tile.jam_extent, 1)
     unroll = max(1 << unroll.bit_length() - 1, min(LINE_BYTES // (lanes * narrowest), 2))
     vectors = ceil_div(axis.size, lanes)
@@ -171,7 +186,8 @@ def _tilings(kernel: Kernel, tile: _Tile, lanes: int, work: int) -> Iterator[Loo
 
 def _variants(kernel: Kernel, schedule: Loops, device: CpuDevice) -> Iterator[Loops]:
     nest = nest_of(kernel, schedule)
-    if nest_of(kernel, other := replace(schedule, in_store_order=True)) != nest:
+    is_square = is_map(kernel) and schedule.jam and schedule.jam.extent == schedule.lanes
+    if not is_square and nest_of(kernel, other := replace(schedule, in_store_order=True)) != nest:
         yield other
     yield schedule
     for packs in (False, True) if schedule.vector.on_rows else (False,):
@@ -179,5 +195,5 @@ def _variants(kernel: Kernel, schedule: Loops, device: CpuDevice) -> Iterator[Lo
         kept = sum(
             x.dtype.compute.itemsize * s.columns for x, s in kept_values(kernel, keeping).items()
         )
-        if 0 < kept * nest.task_rows // kernel.owned_rows <= 2 * device.l2_bytes:
+        if 0 < kept * nest.task_rows // kernel.owned_rows <= max(2 * device.l2_bytes, device.l3_bytes // device.cores // 2):
             yield keeping

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from eqsat._core.cpu.axes import Axis
-from eqsat._core.cpu.signs import is_at_most_zero
+from eqsat._core.cpu.signs import function_of
 from eqsat._core.index.expressions import Index, constant, variable
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Cast, Map
@@ -146,9 +146,7 @@ class Tile:
             return _either(operands[0].ne(0), operands[1], operands[2], dtype)
         is_coarse = scalar.may_approximate(always_round)
         wide = (widened(x, given) for x in operands)
-        is_bounded = op.name == "exp" and is_at_most_zero(scalar.operands[0])
-        name = "exp_of_negative" if is_bounded else op.name
-        result = self.context.combine(name, *wide, is_coarse=is_coarse)
+        result = self.context.combine(function_of(scalar), *wide, is_coarse=is_coarse)
         return rounded(result, dtype) if always_round else result
 
     def _select(self, select: Select, place: Place, known: Mapping[Scalar, Values]) -> Value:

@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from eqsat._core.cpu.schedule import Loops
+from eqsat._core.cpu.signs import function_of
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Cast, Map
 from eqsat._core.plan.kernel import (
@@ -25,7 +26,7 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("max", "min", "relu", "less", "less_equal", "equal", "isnan"), 2),
     "sqrt": 10,
     "sign": 4,
-    "exp": 16,
+    "exp": 18, "exp_of_negative": 12,
     "expm1": 20,
     "sigmoid": 22,
     "tanh": 28,
@@ -47,7 +48,8 @@ def instructions(scalar: Scalar) -> int:
     if isinstance(scalar, Apply):
         widened = sum(_WIDENING.get(x.dtype, 0) for x in scalar.operands if is_rounded(x))
         if isinstance(scalar.op, Map):
-            return widened + _INSTRUCTIONS.get(scalar.op.name, 1) * (
+            name = function_of(scalar)
+            return widened + _INSTRUCTIONS.get(name, 1) * (
                 1 + (scalar.dtype is DType.F64)
             )
         return widened + (rounding(scalar.dtype) if is_rounded(scalar) else 0)

@@ -23,6 +23,10 @@ class Tiling:
     extent: int
     strip: int = 1
 
+    def __str__(self) -> str:
+        apart = f" {self.stride} apart" if self.stride > 1 else ""
+        return f"{self.extent} {'rows' if self.on_rows else 'columns'}{apart}"
+
 
 @dataclass(frozen=True)
 class Loops:
@@ -40,11 +44,11 @@ class Loops:
     chunks: int = 1  # Threads share at most so many. The bits never depend on it.
 
     def __str__(self) -> str:
-        direction = "across rows" if self.vector.on_rows else "along rows"
         parts = {
-            f"{self.lanes} lanes {direction}": True,
-            f"tiles of {self.jam.extent if self.jam else 1}x{self.vector.extent}": True,
+            f"{self.lanes} lanes": True,
+            f"tiles of {self.vector}" + (f" by {self.jam}" if self.jam else ""): True,
             f"strips of {self.vector.strip}": self.vector.strip > 1,
+            f"period {self.period}": self.period > 1,
             "in store order": self.in_store_order,
             "rows packed" if self.packs else "values kept": self.keeps,
             "streaming stores": self.streams,

@@ -10,6 +10,13 @@ from eqsat._core.plan.kernel import Apply, Immediate, RowReduce, Scalar
 MAX_DEPTH = 4
 
 
+def function_of(scalar: Apply) -> str:
+    """The name of the code for an elementwise function."""
+    assert isinstance(scalar.op, Map)
+    is_bounded = scalar.op.name == "exp" and is_at_most_zero(scalar.operands[0])
+    return "exp_of_negative" if is_bounded else scalar.op.name
+
+
 def is_at_most_zero(x: Scalar, depth: int = MAX_DEPTH) -> bool:
     if not (depth and isinstance(x, Apply) and x.operands[0].dtype.is_float):
         return False

@@ -80,9 +80,9 @@ def prefetches(kernel: Kernel, nest: Nest) -> Iterator[Prefetch]:
         sweeps = [sweep for sweep in kernel.sweeps if load in sweep.loads]
         tile, task, outer = levels(nest, sweeps[0].columns, load.index)
         row_bytes = elements(tile + task) * load.dtype.itemsize
-        is_busy = any(_instructions(sweep) >= BUSY_INSTRUCTIONS for sweep in sweeps[1:])
-        limit = MAX_NEXT_BUSY_TASK_BYTES if is_busy else MAX_NEXT_TASK_BYTES
-        if len(sweeps) > 1 and row_bytes <= limit and not kernel.folds:
+        is_busy = [_instructions(sweep) >= BUSY_INSTRUCTIONS for sweep in sweeps]
+        limit = MAX_NEXT_BUSY_TASK_BYTES if any(is_busy) else MAX_NEXT_TASK_BYTES
+        if len(sweeps) > 1 and row_bytes <= limit and not (kernel.folds or is_busy[0]):
             sweep, covered, loops = max(sweeps[1:], key=_work), row_bytes, outer
         else:
             sweep, covered, loops = sweeps[0], elements(tile) * load.dtype.itemsize, task + outer
