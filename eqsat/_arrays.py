@@ -62,6 +62,14 @@ def native(x: Any) -> Any:
         raise EqsatError(f"cannot take this {type(x).__name__} by DLPack: {error}") from None
 
 
+def plain_tensors(arrays: Sequence[Any]) -> tuple[Any, ...] | None:
+    """Their memory, if all are PyTorch's tensors on the host and need none of `native`'s care."""
+    try:
+        return tuple(map(sys.modules["torch"].Tensor.numpy, arrays))
+    except (KeyError, RuntimeError, TypeError):
+        return None
+
+
 def _shared(x: Any, library: Any) -> Any:
     # NumPy's DLPack has no bfloat16.
     if _is_of(x, "jax", "Array") and library is np:
@@ -73,18 +81,20 @@ def _shared(x: Any, library: Any) -> Any:
         raise EqsatError(
             'a tensor requires a gradient; detach it, or use torch.compile(backend="eqsat")'
         )
+    take = torch.Tensor.numpy if library is np else library.from_dlpack  # DLPack takes longer.
     if (x := x.detach().resolve_neg()).dtype is torch.bfloat16:
-        return library.from_dlpack(x.view(torch.int16)).view(DType.BF16.numpy)
-    return library.from_dlpack(x)
+        return take(x.view(torch.int16)).view(DType.BF16.numpy)
+    return take(x)
 
 
 def like(model: Any, y: Any) -> Any:
     """A NumPy or CuPy array, as an array of the kind of `model`."""
     if _is_of(model, "torch", "Tensor"):
         torch = sys.modules["torch"]
+        take = torch.from_numpy if isinstance(y, np.ndarray) else torch.from_dlpack
         if y.dtype == DType.BF16.numpy:
-            return torch.from_dlpack(y.view("int16")).view(torch.bfloat16)
-        return torch.from_dlpack(y)
+            return take(y.view("int16")).view(torch.bfloat16)
+        return take(y)
     if _is_of(model, "jax", "Array"):
         jax = sys.modules["jax"]
         narrow = jax.dtypes.canonicalize_dtype(y.dtype)

@@ -55,8 +55,13 @@ class Program:
 
     def __call__(self, *arrays: Any) -> tuple[Any, ...]:
         """Takes the graph's inputs in order, and returns new arrays of their kind."""
-        if self._native and (outputs := self._native.directly(arrays)) is not None:
-            return outputs
+        if self._native:
+            if (outputs := self._native.directly(arrays)) is not None:
+                return outputs
+            if (viewed := _arrays.plain_tensors(arrays)) and (
+                outputs := self._native.directly(viewed)
+            ):
+                return tuple([_arrays.like(arrays[0], y) for y in outputs])
         on_gpu = any(map(_arrays.is_on_gpu, arrays))
         if on_gpu and self._backend != "cuda":
             raise EqsatError(f"the {self._backend} back end takes arrays on the host; use cuda")

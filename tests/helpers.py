@@ -32,7 +32,7 @@ from eqsat.runtime.cuda.detection import gpu_name
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
-BACKENDS = ["numpy", "emulate"] + ["cuda"] * bool(gpu_name())
+BACKENDS = ["numpy", "cpu", "emulate"] + ["cuda"] * bool(gpu_name())
 
 
 def tensor(*shape, dtype=DType.F32, name="x"):

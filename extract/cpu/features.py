@@ -14,7 +14,18 @@ from eqsat._core.cpu.reuse import instructions, is_rounded, kept_values, roundin
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops
 from eqsat._core.cpu.streams import can_stream, elements, levels
 from eqsat._core.index.expressions import ZERO
-from eqsat._core.plan.kernel import UNSHARED, Buffer, Kernel, Load, Lookup, RowReduce, Scalar, Select, Store, Sweep
+from eqsat._core.plan.kernel import (
+    UNSHARED,
+    Buffer,
+    Kernel,
+    Load,
+    Lookup,
+    RowReduce,
+    Scalar,
+    Select,
+    Store,
+    Sweep,
+)
 from eqsat._core.plan.plan import Copy
 from eqsat._core.plan.products import Product
 from eqsat._core.support.dag import postorder

@@ -195,5 +195,9 @@ def _variants(kernel: Kernel, schedule: Loops, device: CpuDevice) -> Iterator[Lo
         kept = sum(
             x.dtype.compute.itemsize * s.columns for x, s in kept_values(kernel, keeping).items()
         )
-        if 0 < kept * nest.task_rows // kernel.owned_rows <= max(2 * device.l2_bytes, device.l3_bytes // device.cores // 2):
+        if (
+            0
+            < kept * nest.task_rows // kernel.owned_rows
+            <= max(2 * device.l2_bytes, device.l3_bytes // device.cores // 2)
+        ):
             yield keeping

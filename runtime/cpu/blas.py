@@ -32,7 +32,7 @@ BLOCK_MULTIPLE = 16  # Blocks then start on cache lines.
 def takes(product: Product) -> bool:
     """Whether BLAS has the type, and its 32-bit integers hold the sizes."""
     sizes = (n for x in product.tensors for n in (*x.shape[-2:], x.lines.pitch if x.lines else 0))
-    is_float = product.result.buffer.dtype in (DType.F32, DType.F64)
+    is_float = all(x.buffer.dtype in (DType.F32, DType.F64) for x in product.tensors)
     return is_float and all(0 < n < 1 << 31 for n in sizes)
 
 

@@ -19,7 +19,8 @@ from eqsat.runtime.cpu import blas
 from eqsat.runtime.cpu.allocator import Block, maker
 from eqsat.runtime.cpu.entry import Signature
 from eqsat.runtime.cpu.jit import Library, instruction_set
-from eqsat.runtime.cpu.jobs import Job, jobs_of
+from eqsat.runtime.cpu.jobs import Argument, Job, jobs_of
+from eqsat.runtime.cpu.panels import Panels
 from eqsat.runtime.cpu.pool import thread_pool
 from eqsat.runtime.cpu.scheduler import WORD_BYTES, Call, Step
 
@@ -40,7 +41,13 @@ class CpuExecutor:
         self.makers = [maker(shape, buffer.dtype) for buffer, shape in plan.outputs]
         self._jobs, self._arena = jobs_of(plan, isa := instruction_set())
         self._library = Library(dict.fromkeys(job.routine.source for job in self._jobs), isa)
-        self._constants = {b: _dense(constant_value(x), b.dtype) for b, x in plan.constants.items()}
+        self._constants: dict[Argument, Array] = {}
+        for argument in dict.fromkeys(x for job in self._jobs for x in job.arguments):
+            buffer = argument.matrix.buffer if isinstance(argument, Panels) else argument
+            if isinstance(buffer, Buffer) and buffer in plan.constants:
+                value = _dense(constant_value(plan.constants[buffer]), buffer.dtype)
+                packed = argument.packed(value) if isinstance(argument, Panels) else value
+                self._constants[argument] = packed
         self._idle: list[_Workspace] = []
         _executors.add(self)
 
@@ -107,7 +114,7 @@ class CpuExecutor:
         pool.grow(team := self._team(jobs))
 
         varying = [*plan.inputs, *(buffer for buffer, _ in plan.outputs)]
-        fixed: dict[Buffer | DType, int] = {b: x.ctypes.data for b, x in self._constants.items()}
+        fixed = {b: x.ctypes.data for b, x in self._constants.items()}
         fixed |= {buffer: block.address + offset for buffer, offset in self._arena.offsets.items()}
         blas_types = {x for job in jobs for x in job.arguments if isinstance(x, DType)}
         fixed |= {dtype: blas.gemm_address(dtype) for dtype in blas_types}

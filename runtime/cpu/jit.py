@@ -33,6 +33,10 @@ class InstructionSet(NamedTuple):
         return self.features >= _AVX512
 
     @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and not self.has_avx512 else 32
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self.has_avx512 else 32 if self.is_x86 else 16
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from eqsat._core.cpu.schedule import Loops
 from eqsat._core.ir.dtypes import DType
@@ -12,17 +12,17 @@ from eqsat._core.plan.plan import Plan, Step, Work
 from eqsat._core.plan.products import Product
 from eqsat._core.plan.renaming import renamed_kernel
 from eqsat.runtime._arena import Arena, arena_of
-from eqsat.runtime.cpu import blas
+from eqsat.runtime.cpu import blas, panels
 from eqsat.runtime.cpu.codegen import Routine, generate
 from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
 from eqsat.runtime.cpu.lowering import lowered
 
+Argument: TypeAlias = Buffer | panels.Panels | DType  # The last stands for BLAS's function.
+
 
 class Job(NamedTuple):
-    """Among the arguments, a dtype stands for BLAS's function of that type."""
-
     routine: Routine
-    arguments: tuple[Buffer | DType, ...]
+    arguments: tuple[Argument, ...]
     chunks: int
     step: int  # Its place in the plan. One step may be several jobs.
 
@@ -33,10 +33,15 @@ def jobs_of(plan: Plan, isa: InstructionSet) -> tuple[list[Job], Arena]:
 
     def jobs(step: Step, number: int) -> Iterator[Job]:
         if isinstance(work := step.work, Product):
-            plain = Product(*(x._replace(buffer=_numbered(x.buffer, 0)) for x in work.tensors))
+            a, b, result = work.tensors
+            plain = type(work)(*(x._replace(buffer=_numbered(x.buffer, 0)) for x in work.tensors))
+            arguments: tuple[Argument, ...] = a.buffer, b.buffer, result.buffer, a.buffer.dtype
+            generate_product = blas.generate_product
+            if isinstance(work, panels.PanelProduct):
+                arguments = a.buffer, panels.Panels.of(b, isa), result.buffer
+                generate_product = panels.generate_product
             if plain not in known:
-                known[plain] = blas.generate_product(plain, isa)
-            arguments = work.a.buffer, work.b.buffer, work.result.buffer, work.a.buffer.dtype
+                known[plain] = generate_product(plain, isa)
             yield Job(known[plain], arguments, max(work.flops // blas.MIN_TASK_FLOPS, 1), number)
         for kernel, schedule in step.segments:
             assert isinstance(schedule, Loops), "the plan is for another target"

@@ -170,6 +170,11 @@ class Value:
     def store(self, value: Value) -> None:
         self.function.emit(VOID, f"store {value}, {self}, align {value.type.bits // 8}")
 
+    def prefetch(self, to_l1: bool) -> None:
+        """Of any address, even one that is not mapped."""
+        hints = (self.function.constant(I32, hint) for hint in (0, 3 if to_l1 else 2, 1))
+        self.function.call(VOID, "@llvm.prefetch.p0", self, *hints)
+
 
 class Module:
     def __init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Leaves a plan only kernels, and products that BLAS takes.
+"""Leaves a plan only kernels, and products for BLAS or for packed panels.
 
 A copy is a kernel. So is a product of integers. One of 16-bit floats is widened, and then rounded.
 """
@@ -6,6 +6,7 @@ A copy is a kernel. So is a product of integers. One of 16-bit floats is widened
 import itertools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from eqsat._core.cpu.schedule import Loops, Tiling
 from eqsat._core.index.expressions import Index, total, unravel, variable
@@ -15,7 +16,7 @@ from eqsat._core.ir.reductions import SUM
 from eqsat._core.plan.kernel import Apply, Buffer, Immediate, Kernel, Load, RowReduce, Scalar, Store
 from eqsat._core.plan.plan import Copy, Plan, Segment, Step
 from eqsat._core.plan.products import Placed, Product
-from eqsat.runtime.cpu import blas
+from eqsat.runtime.cpu import blas, panels
 
 POINTS_PER_CHUNK = 1 << 16
 
@@ -24,13 +25,13 @@ def lowered(plan: Plan, lanes: int) -> list[list[Step]]:
     """What each step becomes."""
     touched = (b for step in plan.steps for b in (*step.work.inputs, *step.work.outputs))
     numbers = itertools.count(1 + max((b.number for b in (*touched, *plan.inputs)), default=0))
-    steps = []
+    steps, weights = [], _weights(plan)
     for step in plan.steps:
         if isinstance(work := step.work, Copy):
             at = variable("c", work.source.size)
             steps.append([_step(Store(work.target, at, Load(work.source, at)), lanes)])
         elif isinstance(work, Product):
-            steps.append([_step(part, lanes) for part in _product(work, numbers)])
+            steps.append([_step(part, lanes) for part in _product(work, weights, numbers)])
         else:
             steps.append([step])
     return steps
@@ -46,29 +47,67 @@ def _step(work: Store | Product, lanes: int) -> Step:
     return Step(kernel, (Segment(kernel, schedule),), 0, 0.0)
 
 
-def _product(product: Product, numbers: Iterator[int]) -> Iterator[Store | Product]:
-    a, _, result = product.tensors
+def _weights(plan: Plan) -> set[Buffer]:
+    """The constants that may be packed into panels."""
+    products = (step.work for step in plan.steps if isinstance(step.work, Product))
+    found = list(dict.fromkeys(x.b.buffer for x in products if x.b.buffer in plan.constants))
+    sizes = itertools.accumulate(x.size * x.dtype.compute.itemsize for x in found)
+    return {x for x, size in zip(found, sizes, strict=True) if size <= panels.MAX_PACKED_BYTES}
+
+
+def _product(
+    product: Product, weights: set[Buffer], numbers: Iterator[int]
+) -> Iterator[Store | Product]:
+    a, b, result = product.tensors
     dtype = result.buffer.dtype
-    if not dtype.is_half or not a.shape[-1]:
-        tall = product.with_tall_operand() if a.shape[-1] else product
-        yield tall if blas.takes(tall) else _as_reduction(product)
-        return
-    wide = []
-    for x in product.tensors:
-        is_turned = bool(
-            x.lines and x.lines.are_columns
-        )  # It is converted in the order that it lies.
+    if not a.shape[-1]:
+        yield _as_reduction(product)
+    elif not dtype.is_half:
+        yield _native(product, weights) or _as_reduction(product)
+    else:
+        wide_a, wide_b, wide_result = (_Widened.of(x, next(numbers)) for x in product.tensors)
+        yield wide_a.filling()
+        if found := _native(Product(wide_a.copy, b, wide_result.copy), weights):
+            yield found
+        else:
+            yield wide_b.filling()
+            yield from _product(
+                Product(wide_a.copy, wide_b.copy, wide_result.copy), weights, numbers
+            )
+        yield wide_result.rounding()
+
+
+def _native(product: Product, weights: set[Buffer]) -> Product | None:
+    tall = product.with_tall_operand()
+    if tall.b.buffer in weights and panels.takes(tall):
+        return panels.PanelProduct(*tall.tensors)
+    return tall if blas.takes(tall) else None
+
+
+class _Widened(NamedTuple):
+    """A dense float32 copy of 16-bit matrices, which lies in the same order."""
+
+    copy: Placed
+    original: Buffer
+    at: Index  # In the copy,
+    there: Index  # and in the original.
+
+    @staticmethod
+    def of(x: Placed, number: int) -> "_Widened":
+        is_turned = bool(x.lines and x.lines.are_columns)
         sizes = (n if stride or axis >= len(x.shape) - 2 else 1 for axis, (n, stride) in _axes(x))
         own = x._replace(shape=tuple(sizes)).turned(is_turned)
-        buffer = Buffer(next(numbers), DType.F32, math.prod(own.shape))
-        wide.append(Placed.dense(buffer, own.shape).turned(is_turned))
-        at = variable("c", buffer.size)
-        there = _element(own, unravel(at, own.shape))
-        if len(wide) < 3:
-            yield Store(buffer, at, Apply(Cast(DType.F32), Load(x.buffer, there)))
-        else:
-            yield from _product(Product(*wide), numbers)
-            yield Store(x.buffer, there, Apply(Cast(dtype), Load(buffer, at)))
+        buffer = Buffer(number, DType.F32, math.prod(own.shape))
+        copy, at = Placed.dense(buffer, own.shape).turned(is_turned), variable("c", buffer.size)
+        return _Widened(copy, x.buffer, at, _element(own, unravel(at, own.shape)))
+
+    def filling(self) -> Store:
+        value = Apply(Cast(DType.F32), Load(self.original, self.there))
+        return Store(self.copy.buffer, self.at, value)
+
+    def rounding(self) -> Store:
+        value = Apply(Cast(self.original.dtype), Load(self.copy.buffer, self.at))
+        return Store(self.original, self.there, value)
 
 
 def _as_reduction(product: Product) -> Store:

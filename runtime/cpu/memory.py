@@ -103,14 +103,12 @@ class Memory:
 
     def prefetch(self, array: Array, accesses: Sequence[Access], ahead: int, to_l1: bool) -> None:
         """Asks for each line that the accesses will touch so many elements further on."""
-        hints = [self.function.constant(I32, hint) for hint in (0, 3 if to_l1 else 2, 1)]
         for base, group in _by_base(accesses).items():
             reached = -math.inf
             for offset in sorted({x for a in group for x in _offsets(a)}) if base else ():
                 if base and offset >= reached:
                     reached = offset + LINE_BYTES // array.element.bytes
-                    at = self._address(array, base + (offset + ahead))
-                    self.function.call(VOID, "@llvm.prefetch.p0", at, *hints)
+                    self._address(array, base + (offset + ahead)).prefetch(to_l1)
 
     def _evaluated(self, index: Index, type: Type) -> Value:
         result = None

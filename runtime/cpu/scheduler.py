@@ -151,6 +151,10 @@ def _define_worker(module: Module, work: Function, isa: InstructionSet) -> None:
             _pause(function, isa)
             spins.store(spins.load(U64) + 1)
             with function.when(spins.load(U64) >= SPINS):
+                # Asleep, it would come late to the next step too, and so to every one.
+                is_needed = _read(pool, Pool.STATE).ne(0) & (me < _read(pool, Pool.TEAM))
+                spins.store(is_needed.select(zero, spins.load(U64)))
+            with function.when(spins.load(U64) >= SPINS):
                 # Whoever clears the flag decides: the caller then releases the lock, and we do not.
                 _update(thread, Thread.IS_ASLEEP, "xchg", 1)
                 has_news = _read(pool, Pool.EPOCH).ne(seen.load(U64))

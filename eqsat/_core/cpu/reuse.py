@@ -26,7 +26,8 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("max", "min", "relu", "less", "less_equal", "equal", "isnan"), 2),
     "sqrt": 10,
     "sign": 4,
-    "exp": 18, "exp_of_negative": 12,
+    "exp": 18,
+    "exp_of_negative": 12,
     "expm1": 20,
     "sigmoid": 22,
     "tanh": 28,
@@ -49,9 +50,7 @@ def instructions(scalar: Scalar) -> int:
         widened = sum(_WIDENING.get(x.dtype, 0) for x in scalar.operands if is_rounded(x))
         if isinstance(scalar.op, Map):
             name = function_of(scalar)
-            return widened + _INSTRUCTIONS.get(name, 1) * (
-                1 + (scalar.dtype is DType.F64)
-            )
+            return widened + _INSTRUCTIONS.get(name, 1) * (1 + (scalar.dtype is DType.F64))
         return widened + (rounding(scalar.dtype) if is_rounded(scalar) else 0)
     return 12 if isinstance(scalar, GroupReduce) else 2 * isinstance(scalar, Position | Lookup)
 
