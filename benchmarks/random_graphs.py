@@ -1,8 +1,9 @@
-"""Plans random graphs, runs them under emulation, and compares each with the interpreter.
+"""Plans random graphs, runs them, and compares each with the interpreter.
 
-python benchmarks/random_graphs.py COUNT [FIRST_SEED]
+python benchmarks/random_graphs.py COUNT [FIRST_SEED] [--backend cpu]
 """
 
+import argparse
 import sys
 from random import Random
 
@@ -13,21 +14,20 @@ from eqsat._settings import Settings, profile
 from eqsat.rules._verifier.graphs import draw_case
 
 
-def faults(seed: int) -> list[str]:
+def faults(seed: int, backend: str) -> list[str]:
     random = Random(seed)
     graph, inputs = draw_case(random, random.randint(2, 12), 20_000)
-    plan = optimize(
-        graph, Settings(profile(random.choice(["h100", "tiny"])), random.random() < 0.2)
-    ).after
-    verdicts = check(graph, inputs, Program(graph, plan, "emulate")(*inputs))
+    device = random.choice(["cpu", "cpu", "tiny"] if backend == "cpu" else ["h100", "tiny"])
+    plan = optimize(graph, Settings(profile(device), random.random() < 0.2)).after
+    verdicts = check(graph, inputs, Program(graph, plan, backend)(*inputs))
     return [f"{verdict.fault}\n{graph}\n{plan}" for verdict in verdicts if verdict.fault]
 
 
-def main(count: int, first: int = 0) -> None:
+def main(count: int, first: int, backend: str) -> None:
     wrong = 0
     for seed in range(first, first + count):
         try:
-            found = faults(seed)
+            found = faults(seed, backend)
         except Exception as error:
             found = [repr(error)]
         if found:
@@ -38,4 +38,8 @@ def main(count: int, first: int = 0) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int)
+    parser.add_argument("first", type=int, nargs="?", default=0)
+    parser.add_argument("--backend", default="emulate")
+    main(**vars(parser.parse_args()))

@@ -33,6 +33,7 @@ from eqsat.runtime.cuda.detection import gpu_name
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 BACKENDS = ["numpy", "cpu", "emulate"] + ["cuda"] * bool(gpu_name())
+FASTEST = "cuda" if gpu_name() else "cpu"  # For tests of the front ends.
 
 
 def tensor(*shape, dtype=DType.F32, name="x"):

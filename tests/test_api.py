@@ -68,7 +68,7 @@ def test_a_wrong_input_is_named(path, arrays, message):
 
 
 def test_auto_takes_the_gpu_if_there_is_one(path):
-    assert eqsat.compile(path, dims={"rows": 3}).backend == ("cuda" if gpu_name() else "numpy")
+    assert eqsat.compile(path, dims={"rows": 3}).backend == ("cuda" if gpu_name() else "cpu")
 
 
 @pytest.mark.parametrize("real", [False, True])

@@ -118,5 +118,5 @@ def test_bench_times_both_plans_and_the_floor(cli, monkeypatch, real):
 
 @pytest.mark.skipif(bool(gpu_name()), reason="there is a GPU")
 def test_bench_measures_nothing_without_a_gpu(cli):
-    status, out = cli("bench m.onnxtxt --dim n=5")
+    status, out = cli("bench m.onnxtxt --dim n=5 --device h100")
     assert ("no GPU was found, so nothing was measured" in status, out) == (True, "")

@@ -90,7 +90,8 @@ def test_a_failed_write_keeps_the_old_file(cli, monkeypatch, tmp_path):
         ("optimize m.onnxtxt --dim n=2 --extractor no.py:f", "no such file"),
         ("optimize m.onnxtxt --dim n=2 --save-plan m.onnxtxt", "would overwrite"),
         *[("optimize m.onnxtxt --dim n=2 --autotune 3", "none was found")] * (not gpu_name()),
-        *[("calibrate", "nothing was measured")] * (not gpu_name()),
+        ("run m.onnxtxt --dim n=2 --threads 0", "threads must be a whole number"),
+        *[("calibrate --device h100", "nothing was measured")] * (not gpu_name()),
         ("run m.onnxtxt --dim n=2 --backend tpu", "choose from auto"),
         ("run m.onnxtxt --inputs wide.npz", "must have the dtype float32"),
         ("run m.onnxtxt --inputs wide.npz --dim n=3", "must have the shape [n=3, 6]"),
@@ -98,7 +99,7 @@ def test_a_failed_write_keeps_the_old_file(cli, monkeypatch, tmp_path):
         ("run m.onnxtxt --inputs cut.onnx", "not a whole .npz"),
         ("run m.onnxtxt --inputs wide.npz --outputs wide.npz", "would overwrite"),
         ("run m.onnxtxt --dim n=2 --outputs absent/out.npz", "does not exist"),
-        *[("run m.onnxtxt --dim n=2 --backend cuda", "numpy or emulate")] * (not gpu_name()),
+        *[("run m.onnxtxt --dim n=2 --backend cuda", "use the cpu back end")] * (not gpu_name()),
     ],
 )
 def test_bad_input_gets_one_clear_line(cli, tmp_path, line, message):

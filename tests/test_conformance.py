@@ -15,6 +15,7 @@ from eqsat._core.ir.interpreter import evaluate_float64
 from eqsat._core.ir.numerics import check
 from eqsat._onnx.importer import CONVERTERS, import_model
 from eqsat._onnx.model import read_model
+from tests.cpu_helpers import FEATURES
 from tests.helpers import SHARED, model_of
 
 SHARDS = 4
@@ -62,9 +63,10 @@ def test_each_op_passes_a_case_on_emulate():
 
 @pytest.mark.shared
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_the_listed_cases_pass(shard):
+def test_the_listed_cases_pass(shard, monkeypatch):
+    monkeypatch.setenv("EQSAT_CPU_FEATURES", FEATURES[shard % len(FEATURES)])
     names = (SHARED / "models" / "conformance_cases.txt").read_text().split()[shard::SHARDS]
-    refused = [name for name in names if not passes(cases()[name], "numpy")]
+    refused = [name for name in names if not passes(cases()[name], "cpu")]
     assert [name for name in refused if "tf_crop_and_resize" not in name] == []
 
 

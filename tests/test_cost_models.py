@@ -45,6 +45,7 @@ def test_a_product_is_not_repeated_to_save_a_scale():
 
 def test_one_egraph_serves_several_models(monkeypatch):
     egraph = eqsat.saturate(model_of(LONG_ROW))
+    egraph.extract(device="a100")  # Each target has split factors of its own.
     monkeypatch.setattr(_api, "search", None)
     split, whole = (egraph.extract(device="h100", cost_model=m) for m in (analytic, "launches"))
     assert (split.kernels, whole.kernels, whole.predicted_us) == (2, 1, 1.0)

@@ -55,7 +55,7 @@ def test_each_operation_is_traced_as_numpy_means_it(seed):
 @settings(max_examples=60)
 @given(st.integers(0, 2**32))
 def test_a_random_program_equals_the_plain_one(seed):
-    backend = BACKENDS[-1] if seed % 8 == 0 else "numpy"
+    backend = BACKENDS[-1] if seed % 8 == 0 else "cpu"
     assert_as_numpy(*draw_program(Random(seed)), lambda f, xs: eqsat.jit(f, backend=backend)(*xs))
 
 
@@ -90,7 +90,7 @@ def test_a_scalar_that_keeps_changing_needs_one_more_search_and_may_be_branched_
 
     f = eqsat.jit(plain)
     for scale in 2.0, 3.0, -1.5, 0.0, -0.0, 7, np.float32(5), 2.0:
-        assert f(X, scale).tobytes() == plain(X, scale).tobytes()
+        assert f(X + 4, scale).tobytes() == plain(X + 4, scale).tobytes()
     assert len(searches) == 2
     for scale, axis in (99, 0), (2.0, 1), (np.float64(2), 1):
         np.testing.assert_array_equal(f(X, scale, axis=axis), plain(X, scale, axis), strict=True)

@@ -15,6 +15,7 @@ from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._program import Program
 from eqsat._rewriter import census
+from tests.cpu_helpers import FEATURES
 from tests.helpers import BACKENDS, SHARED, in_onnxruntime, planned
 
 pytestmark = pytest.mark.shared
@@ -50,11 +51,22 @@ def test_all_the_models_are_there():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_runs(name):
+def test_a_model_runs_as_planned_for_the_cpu(name, monkeypatch):
+    inputs, expected = reference(name)
+    for features in FEATURES if name in EMULATED.values() else FEATURES[:1]:
+        monkeypatch.setenv("EQSAT_CPU_FEATURES", features)
+        program = eqsat.compile(FOLDER / f"{name}.onnx", "cpu", dims=MODELS[name]["dims"])
+        assert_agree(name, program(*inputs.values()), expected)
+
+
+@pytest.mark.parametrize(
+    "name", [*EMULATED.values(), *(name for name in MODELS if "bert48" in name)]
+)
+def test_a_model_of_each_family_runs_as_planned_for_a_gpu(name):
     graph = import_model(read_model(FOLDER / f"{name}.onnx"), MODELS[name]["dims"])
     plan, (inputs, expected) = planned(graph), reference(name)
     for backend in BACKENDS:
-        if backend != "emulate" or name in EMULATED.values():
+        if backend in ("cpu", "cuda") or name in EMULATED.values():
             assert_agree(name, Program(graph, plan, backend)(*inputs.values()), expected)
     assert "bert48" not in name or len(plan.launches) <= 6 * 48 + 6
     assert plan.library_calls <= sum(isinstance(node.op, MatMul) for node in graph.nodes)

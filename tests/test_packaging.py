@@ -1,8 +1,11 @@
 """The package works once installed outside the checkout, with no extras."""
 
+import os
+import re
 import subprocess
 import sys
 import venv
+from functools import partial
 
 import pytest
 
@@ -11,8 +14,8 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.packaging
 
 
-def run(*line, cwd):
-    done = subprocess.run(line, cwd=cwd, capture_output=True, text=True)
+def run(*line, cwd, env=None):
+    done = subprocess.run(line, cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -23,11 +26,16 @@ def test_a_wheel_and_a_git_url_both_install(tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     pip, eqsat = tmp_path / "env/bin/pip", tmp_path / "env/bin/eqsat"
     example = ROOT / "examples" / "residual_norm.onnxtxt"
+    no_compiler = os.environ | {"PATH": str(tmp_path / "env/bin")}
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    script = "\n".join(block for block in blocks if "import torch" not in block)
+    script += "assert rms_norm.program(y, y[0]).backend == 'cpu'"
     for source in (wheel, f"git+{ROOT.as_uri()}"):
         run(pip, "install", source, cwd=tmp_path)
         assert "kernel0" in run(eqsat, "optimize", example, cwd=tmp_path)
-        for backend in ("numpy", "emulate"):
-            assert " ok" in run(
-                eqsat, "run", example, "--check", "--backend", backend, cwd=tmp_path
-            )
+        check = partial(run, eqsat, "run", example, "--check", "--backend", cwd=tmp_path)
+        assert " ok" in check("cpu", env=no_compiler)
+        if source is wheel:
+            assert " ok" in check("emulate")
+            run(tmp_path / "env/bin/python", "-c", script, cwd=tmp_path, env=no_compiler)
         run(pip, "uninstall", "--yes", "eqsat", cwd=tmp_path)

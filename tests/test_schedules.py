@@ -69,7 +69,7 @@ OPTIONS = {
     "cluster": (softmax, (900, 200_000), lambda n: (3, 9000 + n), lambda k, s: s.cluster > 1),
     "peeled head": (softmax, (9000, 3001), lambda n: (11, 2 * n + 101), lambda k, s: s.anchor),
     "groups": (group_scale, (5000, 4096), lambda n: (n, 96), lambda k, s: k.group > 1),
-    "partials": (rows_and_columns, (30_011, 3000), lambda n: (3000 + n, 333), lambda k, s: k.folds),
+    "partials": (rows_and_columns, (30_011, 3000), lambda n: (3000 + n, 77), lambda k, s: k.folds),
     "narrow rows": (
         row_argmax,
         (4_000_000, 11),

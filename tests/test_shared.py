@@ -5,9 +5,11 @@ import pytest
 
 import eqsat
 from eqsat._core.ir.numerics import tolerance
+from eqsat._inputs import Signature
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat.runtime.cuda.codegen import generate, module_source
+from tests.cpu_helpers import FEATURES, assert_right_guarded
 from tests.helpers import BACKENDS, ROOT, SHARED, assert_right, planned, points
 from tests.machine_code import compiled
 from tests.test_split import fills_the_gpu
@@ -39,6 +41,14 @@ def test_the_small_suite_is_right(name, device, exact):
     assert_right(graph, planned(graph, device, exact=exact))
 
 
+@pytest.mark.parametrize("features", FEATURES)
+@pytest.mark.parametrize("name", SUITE)
+def test_the_small_suite_is_right_as_planned_for_the_cpu(name, features, monkeypatch):
+    monkeypatch.setenv("EQSAT_CPU_FEATURES", features)
+    graph = suite_graph("small", name)
+    assert_right_guarded(graph, planned(graph, "cpu"), Signature(graph).draw())
+
+
 @pytest.mark.parametrize("name", ["sum_all", "row_sum", "column_sum_rgb", "softmax_few_rows"])
 def test_the_tiny_profile_forces_splits(name):
     graph = suite_graph("small", name)
@@ -47,12 +57,12 @@ def test_the_tiny_profile_forces_splits(name):
     assert longest[0] < longest[1]
 
 
-@pytest.mark.parametrize("device", ["h100", "tiny"])
+@pytest.mark.parametrize("device", ["h100", "tiny", "cpu"])
 @pytest.mark.parametrize("name", TRAPS)
 def test_the_traps_give_their_stored_outputs(name, device):
     path = SHARED / "traps" / f"{name}.onnxtxt"
     stored, graph = np.load(path.with_suffix(".npz")), import_model(read_model(path))
-    for backend in BACKENDS:
+    for backend in ["cpu"] if device == "cpu" else BACKENDS:
         program = eqsat.compile(path, backend, device)
         outputs = program(*(stored[name] for name in program.input_names))
         for output, node, got in zip(graph.output_names, graph.outputs, outputs, strict=True):

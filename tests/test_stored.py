@@ -24,7 +24,7 @@ ONES = np.ones(2, np.float32)
 
 @pytest.fixture
 def saved(tmp_path):
-    eqsat.compile(model_of(WEIGHTED % "2, 3")).save(tmp_path / "p.plan")
+    eqsat.compile(model_of(WEIGHTED % "2, 3"), device="cpu").save(tmp_path / "p.plan")
     return tmp_path / "p.plan"
 
 
@@ -100,7 +100,7 @@ def test_damage_anywhere_is_refused_by_name_or_does_no_harm(saved):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format": 1', '"format": 3', "format is 3"), ('"c"', '"c); exit(0"', "damaged")],
+    [('"format": 2', '"format": 3', "format is 3"), ('"c"', '"c); exit(0"', "damaged")],
 )
 def test_a_newer_plan_or_one_with_code_in_it_is_refused(saved, old, new, message):
     rewrite(saved, lambda text: text.replace(old, new))

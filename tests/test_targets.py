@@ -72,6 +72,7 @@ def test_groups_are_offered_and_accepted_only_where_the_target_has_them():
 
 def test_an_egraph_is_searched_again_once_for_other_factors(monkeypatch):
     egraph, searched, search = eqsat.saturate(model_of(LONG_ROW)), [], _api.search
+    egraph.extract(backend="numpy", device="h100")
     monkeypatch.setattr(_api, "search", lambda *given: searched.append(0) or search(*given))
     programs = [egraph.extract(backend="numpy", device=x) for x in ("core", "h100", "core")]
     assert ([program.kernels for program in programs], len(searched)) == ([1, 2, 1], 1)

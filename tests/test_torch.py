@@ -10,7 +10,7 @@ import pytest
 import eqsat
 from eqsat import _arrays
 from eqsat.runtime.cuda.detection import gpu_name
-from tests.helpers import BACKENDS
+from tests.helpers import FASTEST
 
 pytestmark = pytest.mark.frameworks
 
@@ -28,7 +28,7 @@ def torch(caplog):
         yield torch
 
 
-def compiled(torch, function, backend=BACKENDS[-1], **options):
+def compiled(torch, function, backend=FASTEST, **options):
     return torch.compile(function, backend="eqsat", options={"backend": backend}, **options)
 
 
@@ -189,3 +189,20 @@ def test_an_integer_that_jax_would_cut_short_is_an_error():
     assert total(jax.numpy.full(4, 7)) == 28
     with pytest.raises(eqsat.EqsatError, match="jax_enable_x64"):
         total(jax.numpy.full(4, 2**30))
+
+
+def test_cpu_tensors_run_natively_by_default_and_large_results_are_ordinary_tensors(torch, caplog):
+    def function(x, bias):
+        return (x.t() + bias).softmax(1).to(torch.bfloat16), (x * 2).relu()
+
+    caplog.set_level(logging.DEBUG, "eqsat")
+    fast = torch.compile(function, backend="eqsat", options={"threads": 3})
+    x, bias = torch.randn(700, 900, device="cpu"), torch.randn(700, device="cpu")
+    first, second = fast(x, bias), fast(-x, bias)
+    assert "lanes" in caplog.text
+    for got, sign in (first, 1), (second, -1):
+        assert_close(torch, got, want := function(sign * x, bias), 1e-2)
+        assert [y.stride() for y in got] == [y.stride() for y in want]
+    own = x.clone().requires_grad_()
+    fast(own, bias)[1].mul_(3).sum().backward()
+    assert torch.equal(own.grad, 6.0 * (x > 0))

@@ -10,7 +10,7 @@ import pytest
 import eqsat
 from eqsat._core.ir.numerics import check
 from eqsat._inputs import Signature
-from tests.helpers import BACKENDS, SHARED, planned
+from tests.helpers import FASTEST, SHARED, planned
 from tests.test_shared import SUITE, suite_graph
 from tests.test_torch import DEVICE, compiled, kernels, torch  # noqa: F401 (a fixture)
 
@@ -84,7 +84,7 @@ def assert_as_from_onnx(graph, inputs, outputs, launches):
 @pytest.mark.parametrize("name", SUITE)
 def test_through_the_decorator(name):
     graph = suite_graph("small", name)
-    function = eqsat.jit(partial(workload(name), IN_NUMPY), backend=BACKENDS[-1], device="h100")
+    function = eqsat.jit(partial(workload(name), IN_NUMPY), backend=FASTEST, device="h100")
     result = function(*(inputs := Signature(graph).draw()))
     outputs = result if isinstance(result, tuple) else [result]
     assert_as_from_onnx(graph, inputs, outputs, function.program(*inputs).kernels)

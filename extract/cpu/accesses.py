@@ -52,7 +52,7 @@ def runs_of(loops: Levels, itemsize: int) -> tuple[float, int]:
 
 
 def repetition(loops: Levels) -> tuple[int, int]:
-    """The elements that an access covers before it comes back to the first, and how often it does."""
+    """The elements that an access covers before it starts again, and how often it starts."""
     footprint, passes, within = 0, 1, list(loops.tile)
     for level in (*loops.task, *loops.outer):
         if not level.stride and elements(within) > elements(loops.tile):

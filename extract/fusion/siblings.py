@@ -72,10 +72,9 @@ def sharing_reductions(works: Sequence[Work], buffers: Buffers, cuts: Cuts) -> I
     Selection must see these, or it would store for one output what both could work out at once.
     """
     groups: dict[Hashable, Kernel] = {}
-    for work in works:
-        if isinstance(work, Kernel) and work.reductions and work.outputs[0] in buffers.outputs:
-            if work.folds or not cuts.can_fuse(work):
-                continue
+    kernels = [work for work in works if isinstance(work, Kernel) and not work.folds]
+    for work in (kernel for y in buffers.outputs for kernel in kernels if kernel.outputs == (y,)):
+        if work.reductions and cuts.can_fuse(work):
             key = work.rows, frozenset(work.inputs), work.reductions[0]
             if work.outputs[0] not in (group := groups.setdefault(key, work)).outputs:
                 both = together(group, work)

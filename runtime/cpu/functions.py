@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TypeVar
 
 from eqsat.runtime.cpu.llvm import U8, U64, Function, Value
@@ -126,8 +125,8 @@ _ANY_TYPE: dict[str, Callable[..., Value]] = {
     "mul": operator.mul,
     "fmod": _truncated_mod,
     "mod": _floored_mod,
-    "max": partial(extreme, "max"),
-    "min": partial(extreme, "min"),
+    "max": lambda a, b: extreme("max", b, a),
+    "min": lambda a, b: extreme("min", b, a),
     "equal": lambda a, b: a.eq(b).to(U8),
     "less": lambda a, b: (a < b).to(U8),
     "less_equal": lambda a, b: (a <= b).to(U8),

@@ -21,12 +21,12 @@ def require_gpu() -> Any:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             raise EqsatError(
                 f"the cuda back end needs a GPU and CuPy, which cannot be imported; {_EXTRAS}, "
-                "or use the numpy or emulate back end"
+                "or use the cpu back end"
             ) from None
         raise BrokenCudaError(f"CuPy cannot be imported ({described(error)}); {_EXTRAS}") from None
     if not cupy.cuda.is_available():
         _require_working_driver(cupy.cuda.runtime)
-        raise EqsatError("the cuda back end found no GPU; use the numpy or emulate back end")
+        raise EqsatError("the cuda back end found no GPU; use the cpu back end")
     try:  # CuPy loads both on first use, which would be after planning.
         cupy.cuda.nvrtc.getVersion()
         _ = cupy.cuda.cublas
