@@ -27,8 +27,8 @@ def moves(tile: Sequence[Level], schedule: Loops, itemsize: int) -> float:
         return 2 if schedule.period > 1 else lanes * GATHER_INSTRUCTIONS
     if stride in (0, 1) or length == 1:
         return 1
-    # AVX2 has no instruction that picks freely from two vectors.
-    shuffle = 3 if lanes * itemsize == 32 else 1
+    # Only AVX-512 has an instruction that picks freely from two vectors.
+    shuffle = 1 if lanes * max(itemsize, 4) == 64 else 3
     sources = min(abs(stride), length, lanes)
     if height > 1 and abs(across) == 1:  # A transpose, by rounds of shuffles.
         is_square = height % lanes == 0

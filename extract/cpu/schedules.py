@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from eqsat._core.cpu.axes import Axis, domain_of, slopes
-from eqsat._core.cpu.nest import even_strip, is_map, longest, nest_of
+from eqsat._core.cpu.nest import even_strip, is_map, largest_access, longest, nest_of
 from eqsat._core.cpu.reuse import instructions, kept_values
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops, Tiling
 from eqsat._core.cpu.streams import can_stream
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import Kernel, Load, Lookup, RowReduce, Scalar, Select
 from eqsat._core.support.integers import ceil_div
-from eqsat.extract.cpu.accesses import streams_well
+from eqsat.extract.cpu.accesses import PAGE_BYTES, streams_well
 from eqsat.extract.cpu.device import CpuDevice
 
 MINOR_ACCESS = 32  # What is read so many times over comes from cache, in any direction.
@@ -120,7 +120,9 @@ def _tiles(kernel: Kernel, lanes: int, work: int) -> Iterator[_Tile]:
             if not is_square or first == orders[-1][0]:
                 yield from (_Tile(first, other, min(other.size, lanes)) for other in across)
             if kernel.reductions and first.of == "r":
-                yield _Tile(first, columns[-1], min(columns[-1].size, MAX_UNROLL))
+                # Walking through several parts of one page at once misleads the prefetcher.
+                if not 4 * LINE_BYTES <= first.size * _itemsize(kernel) < PAGE_BYTES:
+                    yield _Tile(first, columns[-1], min(columns[-1].size, MAX_UNROLL))
             elif kernel.reductions:
                 yield from _rows_together(kernel, first, lanes, work)
         if is_short:
@@ -128,6 +130,10 @@ def _tiles(kernel: Kernel, lanes: int, work: int) -> Iterator[_Tile]:
             is_next = (first.stride, others[0].of, others[0].stride) == (1, first.of, first.size)
             if is_next and math.lcm(first.size, lanes) <= MAX_PERIOD_VECTORS * lanes:
                 yield _Tile(first._replace(size=first.size * others[0].size), period=first.size)
+
+
+def _itemsize(kernel: Kernel) -> int:
+    return largest_access(kernel, longest(kernel), is_store=False)[0].dtype.itemsize
 
 
 def _rows_together(kernel: Kernel, vector: Axis, lanes: int, work: int) -> Iterator[_Tile]:
@@ -187,9 +193,9 @@ def _tilings(kernel: Kernel, tile: _Tile, lanes: int, work: int) -> Iterator[Loo
 def _variants(kernel: Kernel, schedule: Loops, device: CpuDevice) -> Iterator[Loops]:
     nest = nest_of(kernel, schedule)
     is_square = is_map(kernel) and schedule.jam and schedule.jam.extent == schedule.lanes
+    yield schedule
     if not is_square and nest_of(kernel, other := replace(schedule, in_store_order=True)) != nest:
         yield other
-    yield schedule
     for packs in (False, True) if schedule.vector.on_rows else (False,):
         keeping = replace(schedule, keeps=True, packs=packs)
         kept = sum(

@@ -22,7 +22,14 @@ def widened(x: Value, dtype: DType) -> Value:
     """A value of `dtype`, in the type that its arithmetic runs in."""
     if not dtype.is_half or x.is_float:
         return x
-    return x.bitcast(HALF).to(F32) if dtype is DType.F16 else (x.to(U32) << 16).bitcast(F32)
+    return _kept_wide(
+        x.bitcast(HALF).to(F32) if dtype is DType.F16 else (x.to(U32) << 16).bitcast(F32)
+    )
+
+
+def _kept_wide(x: Value) -> Value:
+    """This costs no instruction. Without it LLVM would select among 16-bit lanes, which is slow."""
+    return x.intrinsic("arithmetic.fence")
 
 
 def rounded(x: Value, dtype: DType) -> Value:
@@ -30,11 +37,12 @@ def rounded(x: Value, dtype: DType) -> Value:
     if not (dtype.is_half and x.is_float):
         return x
     if dtype is DType.F16:
-        return x.to(HALF).bitcast(U16)
+        return _kept_wide(x).to(HALF).bitcast(U16)
     # By integers, since the instructions that some processors have flush subnormal numbers.
     bits = x.bitcast(U32)
     nearest_even = bits + 0x7FFF + ((bits >> 16) & 1)
-    return (x.ne(x).select(0x7FC00000, nearest_even) >> 16).to(U16)
+    or_nan = _kept_wide(x.ne(x).select(-1, nearest_even).bitcast(F32))
+    return (or_nan.bitcast(U32) >> 16).to(U16)
 
 
 def converted(x: Value, old: DType, new: DType) -> Value:
