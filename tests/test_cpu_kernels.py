@@ -192,7 +192,8 @@ def test_a_shuffle_of_a_select_does_not_abort_llvm():
 def test_the_guard_pages_catch_a_read_past_the_end():
     script = (
         "import ctypes, numpy as np; from tests.cpu_helpers import guarded\n"
-        "x = guarded((5,), np.dtype('f4'), True); print(ctypes.string_at(x.ctypes.data, 20), flush=True)\n"
+        "x = guarded((5,), np.dtype('f4'), True)\n"
+        "print(ctypes.string_at(x.ctypes.data, 20), flush=True)\n"
         "ctypes.string_at(x.ctypes.data, 21)"
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)

@@ -17,6 +17,8 @@ FUNCTIONS = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     "erf": lambda x: special.erf(x.astype(np.float64)),
 }
@@ -41,7 +43,8 @@ def samples(dtype, count=1 << 18):
     draw, info = np.random.default_rng(0), np.finfo(dtype)
     bits = draw.integers(0, 256, count * info.bits // 8, np.uint8).view(dtype)
     reach = -1.1 * np.log(info.smallest_subnormal)
-    ranges = [draw.uniform(-limit, limit, count) for limit in (1, 6, reach)]
+    ranges = [draw.uniform(-limit, limit, count) for limit in (1, 6, reach, 3e5)]
+    ranges.append(np.arange(count) * (np.pi / 2))  # Where a sine or a cosine cancels.
     limits = [info.max, info.min, info.tiny, info.smallest_subnormal, -info.smallest_subnormal]
     return np.concatenate([bits, *ranges, EDGES, limits], dtype=dtype)
 

@@ -33,7 +33,8 @@ def assert_is_softmax(program, x=X):
 
 
 def in_a_new_process(script, **variables):
-    head = f"import os, time, eqsat, numpy as np, onnx.parser\nmodel = onnx.parser.parse_model({onnx_text(WIDE)!r})\n"
+    head = "import os, time, eqsat, numpy as np, onnx.parser\n"
+    head += f"model = onnx.parser.parse_model({onnx_text(WIDE)!r})\n"
     line, environment = [sys.executable, "-c", head + script], os.environ | variables
     done = subprocess.run(
         line, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=120
@@ -52,7 +53,7 @@ for threads in 1, None, 5:
     program(x)
     ours |= set(os.listdir("/proc/self/task")) - before
     print(len(ours))
-while {open(f"/proc/self/task/{n}/stat").read().rpartition(")")[2].split()[0] for n in ours} != {"S"}:
+while not all("sleeping" in open(f"/proc/self/task/{n}/status").read() for n in ours):
     time.sleep(0.01)
 print(program(x)[0].sum().round())
 """

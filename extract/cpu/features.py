@@ -187,10 +187,8 @@ class _Counter:
                 counted.written_runs += store.size / runs_of(loops, size)[0]
 
     def _reuse(self, size: int) -> None:
-        nest = self._nest
-        rows = nest.outer[0].tile if nest.has_folds else nest.task_rows
         self._counted.reread_bytes += size
-        self._counted.task_bytes += size * rows // self._kernel.rows
+        self._counted.task_bytes += size * self._nest.rows_at_once // self._kernel.rows
 
     def _vectors(self, columns: int) -> float:
         """Those of the whole domain, counting one that is partly empty as whole."""

@@ -21,14 +21,13 @@ MINOR_ACCESS = 32  # What is read so many times over comes from cache, in any di
 MAX_UNROLL = 4  # So many independent vectors hide the latency of a long chain of instructions.
 MAX_TILE_INSTRUCTIONS = 1536
 DEEP_INSTRUCTIONS = 96  # A chain as long as this takes twice as many.
-LIGHT_INSTRUCTIONS = (
-    16  # A body of no more than these waits for memory, and has registers to spare.
-)
+LIGHT_INSTRUCTIONS = 16  # So short a body waits for memory, and has registers to spare.
 MAX_PERIOD_VECTORS = 8
 SHORT_ROW_VECTORS = 16  # Shorter rows go a few at a time, to hide the latency of their reductions.
 STRIP_BYTES = (1 << 10, 1 << 14)  # Of accumulators, in a column reduction.
 TRANSPOSE_SIDE = 4  # Of a cache tile, in register tiles.
-CHUNK_INSTRUCTIONS = 1 << 13  # About a microsecond.
+CHUNK_INSTRUCTIONS = 1 << 13  # About a microsecond,
+CHUNK_BYTES = 1 << 16  # as is this.
 MIN_SHARED_CHUNKS = 64  # With less work, one thread is priced too.
 MAX_CHUNKS = 4096
 MAX_JAMMED_BYTES = 1 << 15  # Of the rows that several sweeps go over together.
@@ -45,7 +44,7 @@ def schedules(kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
     lanes, work = _lanes(kernel, device), _work(kernel)
     points = kernel.rows * sum(max(sweep.columns, 1) for sweep in kernel.sweeps) or kernel.rows
     moved = sum(min(b.size, points) * b.dtype.itemsize for b in (*kernel.inputs, *kernel.outputs))
-    chunks = max(points // lanes * work // CHUNK_INSTRUCTIONS, moved >> 16, 1)
+    chunks = max(points // lanes * work // CHUNK_INSTRUCTIONS, moved // CHUNK_BYTES, 1)
     writes_much = any(map(can_stream, kernel.stores))
     may_stream = writes_much and moved > device.l3_bytes * device.l3_share
     found = (
@@ -58,17 +57,11 @@ def schedules(kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
     only_reads = len(kernel.sweeps) == 1 and not writes_much and work <= LIGHT_INSTRUCTIONS
     prefetches = moved > device.l2_bytes * device.cores and not only_reads
     for schedule in dict.fromkeys(found):
-        streaming = [False, True] if may_stream and streams_well(kernel, schedule) else [False]
         shared = min(chunks, nest_of(kernel, schedule).tasks, MAX_CHUNKS)
-        for count, streams in itertools.product(
-            dict.fromkeys([shared, 1] if chunks < MIN_SHARED_CHUNKS else [shared]), streaming
-        ):
-            yield replace(
-                schedule,
-                chunks=count,
-                streams=streams,
-                prefetches=prefetches,
-            )
+        counts = [shared, 1] if shared > 1 and chunks < MIN_SHARED_CHUNKS else [shared]
+        streaming = [False, True] if may_stream and streams_well(kernel, schedule) else [False]
+        for count, streams in itertools.product(counts, streaming):
+            yield replace(schedule, chunks=count, streams=streams, prefetches=prefetches)
 
 
 def _lanes(kernel: Kernel, device: CpuDevice) -> int:
@@ -149,19 +142,14 @@ def _innermost_axes(kernel: Kernel, axes: tuple[Axis, ...]) -> list[list[Axis]]:
     """For each large load and then each store, the axes that it moves along, by their strides."""
     columns = longest(kernel)
     scalars = [s for sweep in kernel.sweeps if sweep.columns == columns for s in sweep.scalars]
-    accesses = [
-        (s.buffer, s.index) for s in scalars or kernel.scalars if isinstance(s, Load | Lookup)
-    ]
+    loads = [s for s in scalars or kernel.scalars if isinstance(s, Load | Lookup)]
+    accesses = [(load.buffer, load.index) for load in loads]
     accesses += [(s.buffer, s.layout) for s in kernel.stores if s.columns == columns]
     orders = []
     for buffer, index in accesses:
-        if (
-            buffer.size * MINOR_ACCESS >= kernel.rows * columns
-            and index.sizes.get("c", columns) == columns
-        ):
+        is_large = buffer.size * MINOR_ACCESS >= kernel.rows * columns
+        if is_large and index.sizes.get("c", 1 if kernel.reductions else columns) == columns:
             moving = [(abs(s), a) for a, s in zip(axes, slopes(index, axes), strict=True) if s]
-            if kernel.reductions and "c" not in index.sizes and columns > 1:
-                continue
             orders.append([axis for _, axis in sorted(moving)])
     fallback = sorted(axes, key=lambda axis: (axis.size == 1, axis.of, axis.stride))
     return [order for order in orders if order] or [fallback]
@@ -196,14 +184,10 @@ def _variants(kernel: Kernel, schedule: Loops, device: CpuDevice) -> Iterator[Lo
     yield schedule
     if not is_square and nest_of(kernel, other := replace(schedule, in_store_order=True)) != nest:
         yield other
+    room = max(2 * device.l2_bytes, device.l3_bytes // device.cores // 2)
     for packs in (False, True) if schedule.vector.on_rows else (False,):
         keeping = replace(schedule, keeps=True, packs=packs)
-        kept = sum(
-            x.dtype.compute.itemsize * s.columns for x, s in kept_values(kernel, keeping).items()
-        )
-        if (
-            0
-            < kept * nest.task_rows // kernel.owned_rows
-            <= max(2 * device.l2_bytes, device.l3_bytes // device.cores // 2)
-        ):
+        kept = kept_values(kernel, keeping).items()
+        row_bytes = sum(x.dtype.compute.itemsize * sweep.columns for x, sweep in kept)
+        if 0 < nest.rows_at_once * row_bytes <= room:
             yield keeping

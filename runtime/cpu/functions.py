@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from eqsat.runtime.cpu.llvm import U8, U64, Function, Value
-from eqsat.runtime.cpu.maths import Maths
+from eqsat.runtime.cpu.llvm import BIT, U8, U64, Function, Value
+from eqsat.runtime.cpu.maths import MAX_ANGLE, Maths
 
 _T = TypeVar("_T")
 
@@ -19,6 +19,8 @@ def apply(name: str, maths: Maths, *operands: Value) -> Value:
         return _INTEGERS[name](*operands)
     if name in _FLOATS:
         return _FLOATS[name](*operands)
+    if name in ("sin", "cos") and x.type.bits == 32:
+        return _sine(name, maths, x)
     if hasattr(Maths, name) and not (name == "pow" and x.type.bits == 64):
         result: Value = getattr(maths, name)(*operands)
         return result
@@ -92,6 +94,17 @@ def _fits(count: Value) -> Value:
 
 def _shift_right(a: Value, count: Value) -> Value:
     return _fits(count).select(a >> count, a >> (a.type.bits - 1) >> 1)
+
+
+def _sine(name: str, maths: Maths, x: Value) -> Value:
+    """The C library takes the rare angles that are too large to reduce in float32."""
+    function, is_large = x.function, abs(x) > MAX_ANGLE
+    result = function.variable(x.type)
+    result.store(y := maths.sine(x, is_cosine=name == "cos"))
+    any_lane = f"@llvm.vector.reduce.or.{is_large.type.suffix}"
+    with function.when(function.call(BIT, any_lane, is_large)):
+        result.store(is_large.select(_by_lane(name, x), y))
+    return result.load(x.type)
 
 
 def _by_lane(name: str, *operands: Value) -> Value:

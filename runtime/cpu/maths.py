@@ -59,6 +59,10 @@ _EXP = {
     64: (1, 1, *_FORMATS[64].expm1),
 }
 
+_SINE = (-0.16666667, 0.00833333, -0.00019840697, 2.7516933e-06, -2.374555e-08)  # 5e-11
+_PI = (3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15)  # They add up to it.
+MAX_ANGLE = 2.0**18
+
 
 def _fma(a: Value, b: Operand, c: Operand) -> Value:
     return a.intrinsic("fmuladd", b, c)
@@ -156,6 +160,17 @@ class Maths:
         signed = is_odd.select(size.intrinsic("copysign", x), size)
         real = ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, signed)
         return (y.eq(0) | x.eq(1)).select(1, real)
+
+    def sine(self, x: Value, is_cosine: bool) -> Value:
+        """For a float32 up to `MAX_ANGLE`. With |x| = n·π + r, the sine of r has the right size."""
+        rounder, size = 1.5 * 2.0**23, abs(x)
+        shifted = _fma(size, 1 / math.pi, 0.5 * is_cosine) + rounder
+        n, r = shifted - rounder - 0.5 * is_cosine, size
+        for part in _PI:
+            r = _fma(n, -part, r)
+        y = _fma(r * r * r, _polynomial(r * r, _SINE), r)
+        flipped = y.bitcast(I32) ^ (shifted.bitcast(I32) << 31)
+        return (flipped if is_cosine else flipped ^ (x.bitcast(I32) & -(1 << 31))).bitcast(F32)
 
     def _expm1(self, x: Value) -> Value:
         """For |x| <= 40."""

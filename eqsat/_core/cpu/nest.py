@@ -56,7 +56,10 @@ class Nest(NamedTuple):
         return math.prod(loop.tasks for loop in self.outer)
 
     @property
-    def task_rows(self) -> int:
+    def rows_at_once(self) -> int:
+        """Those that each sweep goes over before the next begins."""
+        if self.has_folds:
+            return self.outer[0].tile
         return math.prod(min(loop.tile * loop.strip, loop.axis.size) for loop in self.outer)
 
 

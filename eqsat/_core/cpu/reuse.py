@@ -19,6 +19,7 @@ from eqsat._core.plan.kernel import (
 from eqsat._core.support.dag import postorder
 
 WORTH_KEEPING = 8  # Instructions. What is cheaper is computed again.
+LIBRARY_INSTRUCTIONS = 400  # Of a function that calls the C library, a lane at a time.
 
 # Counted in the generated float32 code. A division counts as the instructions of its time.
 _INSTRUCTIONS = {
@@ -35,9 +36,10 @@ _INSTRUCTIONS = {
     "log": 32,
     "log1p": 42,
     "pow": 160,
-    # These call the C library, a lane at a time.
-    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "fmod", "mod"), 800),
-    **dict.fromkeys(("sinh", "cosh", "asinh", "acosh", "atanh"), 800),
+    "sin": 20,
+    "cos": 20,
+    **dict.fromkeys(("tan", "asin", "acos", "atan", "fmod", "mod"), LIBRARY_INSTRUCTIONS),
+    **dict.fromkeys(("sinh", "cosh", "asinh", "acosh", "atanh"), LIBRARY_INSTRUCTIONS),
 }
 _WIDENING = {DType.F16: 1, DType.BF16: 2}
 _ROUNDING = {DType.F16: 2, DType.BF16: 7}
@@ -50,6 +52,8 @@ def instructions(scalar: Scalar) -> int:
         widened = sum(_WIDENING.get(x.dtype, 0) for x in scalar.operands if is_rounded(x))
         if isinstance(scalar.op, Map):
             name = function_of(scalar)
+            if scalar.dtype is DType.F64 and name in ("sin", "cos", "pow"):
+                return widened + LIBRARY_INSTRUCTIONS
             return widened + _INSTRUCTIONS.get(name, 1) * (1 + (scalar.dtype is DType.F64))
         return widened + (rounding(scalar.dtype) if is_rounded(scalar) else 0)
     return 12 if isinstance(scalar, GroupReduce) else 2 * isinstance(scalar, Position | Lookup)
