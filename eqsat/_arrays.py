@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.dtypes import DType, Shape
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime.cuda.backend import is_gpu_array
 from eqsat.runtime.cuda.detection import require_gpu
@@ -62,12 +62,19 @@ def native(x: Any) -> Any:
         raise EqsatError(f"cannot take this {type(x).__name__} by DLPack: {error}") from None
 
 
-def plain_tensors(arrays: Sequence[Any]) -> tuple[Any, ...] | None:
-    """Their memory, if all are PyTorch's tensors on the host and need none of `native`'s care."""
-    try:
-        return tuple(map(sys.modules["torch"].Tensor.numpy, arrays))
-    except (KeyError, RuntimeError, TypeError):
-        return None
+def tensor_addresses(arrays: Sequence[Any], layouts: Sequence[tuple[str, Shape]]) -> list[int]:
+    """Of those that are dense PyTorch tensors on the host, with just these dtypes and shapes.
+
+    DLPack would take longer than a small kernel does.
+    """
+    plain = getattr(sys.modules.get("torch"), "Tensor", None)
+    return [
+        address
+        for x, layout in zip(arrays, layouts, strict=False)
+        if type(x) is plain and x.is_cpu and str(x.layout) == "torch.strided"
+        if (str(x.dtype).removeprefix("torch."), x.shape) == layout and x.is_contiguous()
+        if not (x.requires_grad or x.is_neg()) and (address := x.data_ptr())
+    ]
 
 
 def _shared(x: Any, library: Any) -> Any:
@@ -81,10 +88,9 @@ def _shared(x: Any, library: Any) -> Any:
         raise EqsatError(
             'a tensor requires a gradient; detach it, or use torch.compile(backend="eqsat")'
         )
-    take = torch.Tensor.numpy if library is np else library.from_dlpack  # DLPack takes longer.
     if (x := x.detach().resolve_neg()).dtype is torch.bfloat16:
-        return take(x.view(torch.int16)).view(DType.BF16.numpy)
-    return take(x)
+        return library.from_dlpack(x.view(torch.int16)).view(DType.BF16.numpy)
+    return library.from_dlpack(x)
 
 
 def like(model: Any, y: Any) -> Any:

@@ -25,6 +25,7 @@ class Program:
         self._graph, self._plan, self._backend = _graph, _plan, _backend
         self._signature, shapes = Signature(_graph), [x.shape for x in _graph.inputs]
         self._executor = executor_for(_backend, runnable_on(_backend, _plan), shapes, _threads)
+        self._layouts = [(x.dtype.numpy.name, x.shape) for x in _graph.inputs]
         # It makes all the checks by itself, in native code.
         self._native: CpuExecutor | None = None
         if isinstance(self._executor, CpuExecutor) and not self._signature.has_positions:
@@ -58,9 +59,10 @@ class Program:
         if self._native:
             if (outputs := self._native.directly(arrays)) is not None:
                 return outputs
-            if (viewed := _arrays.plain_tensors(arrays)) and (
-                outputs := self._native.directly(viewed)
-            ):
+            addresses = _arrays.tensor_addresses(arrays, self._layouts)
+            if len(addresses) == len(arrays) == len(self._layouts):
+                outputs = tuple([make() for make in self._native.makers])
+                self._native.at(addresses + [y.ctypes.data for y in outputs])
                 return tuple([_arrays.like(arrays[0], y) for y in outputs])
         on_gpu = any(map(_arrays.is_on_gpu, arrays))
         if on_gpu and self._backend != "cuda":
@@ -74,6 +76,10 @@ class Program:
     def save(self, path: PathLike) -> None:
         """Writes the plan with its weights, for `eqsat.load` and `eqsat run`."""
         save_plan(Path(path), self._graph, self._plan)
+
+    def __deepcopy__(self, _: object) -> "Program":
+        """It never changes."""
+        return self
 
     def __str__(self) -> str:
         return str(self._plan)

@@ -1,5 +1,7 @@
 """Matrix products on the CPU: in BLAS, on packed weights, and as plain kernels."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
@@ -59,6 +61,11 @@ def test_blas_reads_heads_and_transposes_where_they_lie(dtype):
     assert_right_by(DType, scores)
 
 
+def test_no_more_threads_enter_blas_than_it_can_hold():
+    plan = planned(graph_of(b.matmul(*(tensor(1024, 400, 400, name=n) for n in "xy"))), "cpu")
+    assert [job.chunks for job in jobs_of(plan, instruction_set())[0]] == [64]
+
+
 def test_a_product_of_integers_is_a_kernel():
     assert_right_by(None, b.matmul(*(tensor(13, 13, dtype=DType.I32, name=name) for name in "xy")))
 
@@ -69,5 +76,10 @@ def test_blas_gives_the_same_bits_on_any_threads_and_gets_its_own_back():
     import scipy.linalg  # noqa: F401  It loads the BLAS that eqsat calls.
 
     before = [pool["num_threads"] for pool in threadpool_info()]
-    assert len({Program(graph, plan, "cpu", n)(*inputs)[0].tobytes() for n in (1, 2, 5)}) == 1
+
+    def bits(threads):
+        return Program(graph, plan, "cpu", threads)(*inputs)[0].tobytes()
+
+    with ThreadPoolExecutor(2) as callers:
+        assert len({bits(1), *callers.map(bits, (1, 2, 5, 2))}) == 1
     assert [pool["num_threads"] for pool in threadpool_info()] == before

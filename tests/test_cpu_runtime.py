@@ -100,6 +100,28 @@ def test_a_child_of_fork_starts_workers_of_its_own(program):
     assert_is_softmax(program)
 
 
+@needs_linux
+def test_a_fork_may_come_while_another_thread_is_in_blas():
+    script = """
+import threading
+product, x = eqsat.jit(lambda a: a @ (a + 1), backend="cpu"), np.ones((400, 400), np.float32)
+product(x)
+threading.Thread(target=lambda: all(product(x).all() for _ in iter(int, 1)), daemon=True).start()
+for _ in range(10):
+    if not (child := os.fork()):
+        os._exit(int(product(x)[0, 0] != 800))
+    print(os.waitpid(child, 0)[1])
+os._exit(0)
+"""
+    assert in_a_new_process(script, PYTHONUNBUFFERED="1") == ["0"] * 10
+
+
+def test_any_byte_but_0_is_true():
+    flags = np.uint8([0, 1, 2, 255]).view(bool)
+    total, doubled = eqsat.jit(lambda x: (x.sum(), x.astype("f4") * 2), backend="cpu")(flags)
+    assert (total, doubled.tolist()) == (3, [0, 2, 2, 2])
+
+
 @pytest.mark.parametrize("threads", [0, -1, 1.5, "2", True, 1025])
 def test_a_bad_thread_count_is_refused(threads):
     with pytest.raises(EqsatError, match="threads must be a whole number from 1 to 1024"):

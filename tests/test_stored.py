@@ -100,7 +100,11 @@ def test_damage_anywhere_is_refused_by_name_or_does_no_harm(saved):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"format": 2', '"format": 3', "format is 3"), ('"c"', '"c); exit(0"', "damaged")],
+    [
+        ('"format": 2', '"format": 3', "format is 3"),
+        ('"c"', '"c); exit(0"', "damaged"),
+        ('["Loops", ', '["Loops", 1', "damaged"),
+    ],
 )
 def test_a_newer_plan_or_one_with_code_in_it_is_refused(saved, old, new, message):
     rewrite(saved, lambda text: text.replace(old, new))

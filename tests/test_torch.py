@@ -193,7 +193,7 @@ def test_an_integer_that_jax_would_cut_short_is_an_error():
 
 def test_cpu_tensors_run_natively_by_default_and_large_results_are_ordinary_tensors(torch, caplog):
     def function(x, bias):
-        return (x.t() + bias).softmax(1).to(torch.bfloat16), (x * 2).relu()
+        return (x.t() + bias).softmax(1).to(torch.bfloat16), x * 2 + 1
 
     caplog.set_level(logging.DEBUG, "eqsat")
     fast = torch.compile(function, backend="eqsat", options={"threads": 3})
@@ -205,4 +205,21 @@ def test_cpu_tensors_run_natively_by_default_and_large_results_are_ordinary_tens
         assert [y.stride() for y in got] == [y.stride() for y in want]
     own = x.clone().requires_grad_()
     fast(own, bias)[1].mul_(3).sum().backward()
-    assert torch.equal(own.grad, 6.0 * (x > 0))
+    assert (own.grad == 6).all()
+
+
+def test_a_cpu_tensor_that_was_passed_can_still_be_resized(torch):
+    double = eqsat.jit(lambda x: x * 2)
+    for x in torch.ones(4, 4, device="cpu"), torch.ones(4, 4, device="cpu").t():
+        assert double(x).sum() == 32
+        x.untyped_storage().resize_(0)
+
+
+def test_subnormal_numbers_survive_on_cpu_where_pytorch_flushes_them(torch):
+    x, exp = np.full(1 << 20, -95, np.float32), eqsat.jit(lambda x: np.exp(x), backend="cpu")
+    assert torch.set_flush_denormal(True)
+    try:
+        y, still_flushes = exp(x), not np.float32(1e-38) / np.float32(16)
+    finally:
+        torch.set_flush_denormal(False)
+    assert (y.all(), still_flushes) == (True, True)

@@ -45,8 +45,11 @@ def maker(shape: Shape, dtype: DType) -> Callable[[], Array]:
     class Lease(ctypes.c_char * size):  # type: ignore[misc]
         """The base of an array and of all its views, so it dies with the last of them."""
 
+        block: Block | None = None
+
         def __del__(self, give_back: Callable[[Block], None] = _give_back) -> None:
-            give_back(self.block)
+            if self.block:
+                give_back(self.block)
 
     def make() -> Array:
         block = _take(size)

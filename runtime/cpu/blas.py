@@ -25,6 +25,7 @@ from eqsat.runtime.cpu.llvm import I32, U8, VOID, Function, Value
 from eqsat.runtime.cpu.memory import Memory
 
 MIN_TASK_FLOPS = 1 << 19
+MAX_CALLERS = 64  # OpenBLAS crashes if too many threads are inside it at once.
 MIN_BLOCK_SIDE = 64
 BLOCK_MULTIPLE = 16  # Blocks then start on cache lines.
 
@@ -91,7 +92,7 @@ def generate_product(product: Product, isa: InstructionSet) -> Routine:
 
 def _block(m: int, n: int, k: int, count: int) -> tuple[int, int]:
     """BLAS packs both operands of each block again, so blocks are as few and square as can be."""
-    parts, cores = [1, 1], os.cpu_count() or 1
+    parts, cores = [1, 1], min(os.cpu_count() or 1, MAX_CALLERS)
     while count * math.prod(parts) < cores:
         sides = m / parts[0], n / parts[1]
         if max(sides) < 2 * MIN_BLOCK_SIDE or math.prod(sides) * k < MIN_TASK_FLOPS:
@@ -109,36 +110,62 @@ def _library() -> Any:
     return importlib.import_module("scipy.linalg.cython_blas")
 
 
+@cache
+def _thread_controls() -> list[tuple[Callable[[], int], Callable[[int], object]]]:
+    """What reads and what sets the thread count of each BLAS that SciPy may call."""
+    _library()
+    controller = importlib.import_module("threadpoolctl").ThreadpoolController()
+    found = controller.select(user_api="blas").lib_controllers
+    # SciPy's wheel brings a copy of its own, and then NumPy's need not be touched.
+    own = [each for each in found if Path(each.filepath).parent.name.startswith("scipy")]
+
+    def setter(library: Any) -> Any:
+        # threadpoolctl lets only one Python thread set OpenBLAS's count, and any may call a plan.
+        names = (f"{prefix}openblas_set_num_threads" for prefix in ("scipy_", ""))
+        functions = (getattr(library.dynlib, name, None) for name in names)
+        return next(filter(None, functions), library.set_num_threads)
+
+    return [(library.get_num_threads, setter(library)) for library in own or found]
+
+
 class _SingleThreaded:
-    """Switches BLAS's threads off for as long as any plan is running."""
+    """Switches BLAS's threads off for as long as any plan is running.
+
+    `fork` waits until none is, since a child could inherit one of BLAS's locks while it is held.
+    """
 
     def __init__(self) -> None:
-        _library()
-        controller = importlib.import_module("threadpoolctl").ThreadpoolController()
-        found = controller.select(user_api="blas").lib_controllers
-        # SciPy's wheel brings a copy of its own, and then NumPy's need not be touched.
-        own = [each for each in found if Path(each.filepath).parent.name.startswith("scipy")]
-        self._libraries = own or found
-        self._before: list[int] = []
-        self._lock, self._users = threading.Lock(), 0
+        self._entrance, self._changed = threading.Lock(), threading.Condition(threading.Lock())
+        self._users, self._before = 0, list[int]()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
+            os.register_at_fork(
+                before=self._close,
+                after_in_parent=self._entrance.release,
+                after_in_child=self._entrance.release,
+            )
 
     def run(self, entry: Callable[..., bool], *arguments: object) -> bool:
-        with self._lock:
+        controls = _thread_controls()
+        with self._entrance, self._changed:
             if not self._users:
-                self._before = [library.get_num_threads() for library in self._libraries]
-                for library in self._libraries:
-                    library.set_num_threads(1)
+                self._before = [get() for get, _ in controls]
+                for _, set_count in controls:
+                    set_count(1)
             self._users += 1
         try:
             return entry(*arguments)
         finally:
-            with self._lock:
+            with self._changed:
                 self._users -= 1
-                for library, count in zip(self._libraries, self._before, strict=True):
-                    if not self._users:
-                        library.set_num_threads(count)
+                if not self._users:
+                    for (_, set_count), count in zip(controls, self._before, strict=True):
+                        set_count(count)
+                    self._changed.notify_all()
+
+    def _close(self) -> None:
+        self._entrance.acquire()
+        with self._changed:
+            self._changed.wait_for(lambda: not self._users)
 
 
-single_threaded = cache(_SingleThreaded)
+single_threaded = _SingleThreaded().run

@@ -18,6 +18,11 @@ def immediate(function: Function, number: Number, lanes: int) -> Value:
     return function.constant(stored_type(number.dtype.compute).of(lanes), number.value)
 
 
+def from_memory(x: Value, dtype: DType) -> Value:
+    """To NumPy, any byte but 0 is true. Here true is 1."""
+    return x.intrinsic("umin", 1) if dtype is DType.BOOL else x
+
+
 def widened(x: Value, dtype: DType) -> Value:
     """A value of `dtype`, in the type that its arithmetic runs in."""
     if not dtype.is_half or x.is_float:

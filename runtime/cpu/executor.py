@@ -52,7 +52,10 @@ class CpuExecutor:
         _executors.add(self)
 
     def __call__(self, arrays: Sequence[Any], to_host: bool = True) -> tuple[Array, ...]:
-        """The arrays have the right types and shapes, and lie in memory in any way."""
+        """The arrays have the right types and shapes, and lie in memory in any way.
+
+        `to_host` is that of the other back ends' executor. Here the outputs are always there.
+        """
         outputs = self.directly(self.dense(arrays))
         assert outputs is not None, "an input has another shape than the plan's"
         return outputs
@@ -69,7 +72,7 @@ class CpuExecutor:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self._new_workspace()
-        has_run = workspace[0](arrays, outputs)
+        has_run = workspace.on_arrays(arrays, outputs)
         self._idle.append(workspace)
         return outputs if has_run else None
 
@@ -148,7 +151,7 @@ class CpuExecutor:
         )
         entries = [each.bound(call.ctypes.data) for each in (pool.on_arrays, pool.on_addresses)]
         if blas_types:
-            entries = [partial(blas.single_threaded().run, entry) for entry in entries]
+            entries = [partial(blas.single_threaded, entry) for entry in entries]
         return _Workspace(entries[0], entries[1], (block, addresses, steps, call))
 
 

@@ -36,13 +36,14 @@ def jobs_of(plan: Plan, isa: InstructionSet) -> tuple[list[Job], Arena]:
             a, b, result = work.tensors
             plain = type(work)(*(x._replace(buffer=_numbered(x.buffer, 0)) for x in work.tensors))
             arguments: tuple[Argument, ...] = a.buffer, b.buffer, result.buffer, a.buffer.dtype
-            generate_product = blas.generate_product
+            generate_product, limit = blas.generate_product, blas.MAX_CALLERS
             if isinstance(work, panels.PanelProduct):
                 arguments = a.buffer, panels.Panels.of(b, isa), result.buffer
-                generate_product = panels.generate_product
+                generate_product, limit = panels.generate_product, work.flops
             if plain not in known:
                 known[plain] = generate_product(plain, isa)
-            yield Job(known[plain], arguments, max(work.flops // blas.MIN_TASK_FLOPS, 1), number)
+            chunks = min(max(work.flops // blas.MIN_TASK_FLOPS, 1), limit)
+            yield Job(known[plain], arguments, chunks, number)
         for kernel, schedule in step.segments:
             assert isinstance(schedule, Loops), "the plan is for another target"
             if (key := (_renumbered(kernel), schedule)) not in known:

@@ -4,6 +4,10 @@ A step is cut into chunks. Each thread starts on a share of its own, which keeps
 cache from call to call, and then takes what is left of the others'. The caller works too, and
 waits only for chunks that have been started, so a thread that gets no core holds nobody up.
 
+The pool's state says who may touch the step. The caller opens it, and bumps the epoch for the
+workers to see. A worker counts itself in only while it is open, and out when no chunk is left. The
+caller closes it and waits for a count of 0, marking the state as waiting if it goes to sleep.
+
 Threads are started and put to sleep by the functions of Python's C interface that need no GIL, and
 which every platform has.
 """
@@ -18,6 +22,7 @@ WORD_BYTES = 8
 SPINS = 4096  # About 100 us: longer than the gap between two steps, or two calls in a loop.
 _APART = 2 * LINE_BYTES // WORD_BYTES  # Words that different threads write share no pair of lines.
 _OPEN, _WAITING, _WORKER = 1, 2, 4  # The parts of the pool's state. The last is a count.
+_MXCSR_FLAGS, _MXCSR_DEFAULT = 0x3F, 0x1F80
 
 
 class Step(IntEnum):
@@ -102,6 +107,21 @@ def _pause(function: Function, isa: InstructionSet) -> None:
         function.call(VOID, "@llvm.aarch64.isb", function.constant(I32, 15))
 
 
+def _exchange_float_mode(
+    function: Function, isa: InstructionSet, new: Value | None = None
+) -> Value:
+    """Sets this thread's, by default to IEEE's. A library may have switched subnormals off."""
+    if not isa.is_x86:
+        old = function.call(U64, "@llvm.aarch64.get.fpcr")
+        function.call(VOID, "@llvm.aarch64.set.fpcr", new or old.like(0))
+        return old
+    function.call(VOID, "@llvm.x86.sse.stmxcsr", register := function.variable(I32))
+    old = register.load(I32)
+    register.store(new or (old & _MXCSR_FLAGS | _MXCSR_DEFAULT))
+    function.call(VOID, "@llvm.x86.sse.ldmxcsr", register)
+    return old
+
+
 def _run_tasks(call: Value, step: Value, first: Value, stop: Value, thread: Value) -> None:
     offset = thread * word(call, Call.SCRATCH_BYTES) // WORD_BYTES
     scratch = word(call, Call.SCRATCH, PTR).at(U64, offset)
@@ -118,10 +138,12 @@ def define_scheduler(module: Module, isa: InstructionSet) -> Function:
     function = module.define("run", VOID, PTR)
     (call,), current = function.parameters, function.variable(PTR)
     current.store(word(call, Call.FIRST_STEP, PTR))
+    callers_mode = _exchange_float_mode(function, isa)
     with function.forever() as leave_if:
         leave_if((step := current.load(PTR)).eq(0))
         share(call, step)
         current.store(word(step, Step.NEXT, PTR))
+    _exchange_float_mode(function, isa, callers_mode)
     return function
 
 
@@ -145,6 +167,7 @@ def _define_worker(module: Module, work: Function, isa: InstructionSet) -> None:
     pool, me = word(thread, Thread.POOL, PTR), word(thread, Thread.NUMBER)
     seen.store(zero := function.constant(U64, 0))
     spins.store(zero)
+    _exchange_float_mode(function, isa)
     with function.forever():
         with function.forever() as leave_if:
             leave_if(_read(pool, Pool.EPOCH).ne(seen.load(U64)))

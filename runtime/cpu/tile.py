@@ -25,7 +25,7 @@ from eqsat._core.plan.kernel import (
 from eqsat._core.support.dag import postorder
 from eqsat.runtime.cpu import functions
 from eqsat.runtime.cpu.boxes import Box
-from eqsat.runtime.cpu.casts import converted, immediate, rounded, widened
+from eqsat.runtime.cpu.casts import converted, from_memory, immediate, rounded, widened
 from eqsat.runtime.cpu.llvm import I64, Value
 from eqsat.runtime.cpu.maths import Maths
 from eqsat.runtime.cpu.memory import LANE, Access, Array, Memory
@@ -124,9 +124,11 @@ class Tile:
                 return (memory.vector(at).to(I64) for at, _ in self.accesses(scalar.index, places))
             case Load():
                 array = self.context.arrays[scalar.buffer]
-                return memory.load(array, self.accesses(scalar.index, places))
+                loaded = memory.load(array, self.accesses(scalar.index, places))
+                return (from_memory(x, scalar.dtype) for x in loaded)
             case Lookup():
-                return (self._lookup(scalar, p, known[scalar.operands[0]][p]) for p in places)
+                found = (self._lookup(scalar, p, known[scalar.operands[0]][p]) for p in places)
+                return (from_memory(x, scalar.dtype) for x in found)
             case Apply():
                 return (self._apply(scalar, [known[x][p] for x in scalar.operands]) for p in places)
             case Select():

@@ -5,6 +5,8 @@ Every schedule is right for every kernel, on any instruction set. They differ on
 
 from dataclasses import dataclass
 
+LANES = (2, 4, 8, 16, 32)
+MAX_EXTENT = 4096
 LINE_BYTES = 64
 MIN_STREAMED_BYTES = 1 << 20  # A smaller buffer is never stored past the cache.
 MIN_STREAMED_ALIGNMENT = 16  # In bytes. A row that is less well aligned is peeled,
@@ -22,6 +24,11 @@ class Tiling:
     stride: int
     extent: int
     strip: int = 1
+
+    def __post_init__(self) -> None:
+        _require_counts(self.stride, self.extent, self.strip)
+        if self.extent > MAX_EXTENT:
+            raise ValueError(f"a tile is {self.extent} wide")
 
     def __str__(self) -> str:
         apart = f" {self.stride} apart" if self.stride > 1 else ""
@@ -43,6 +50,11 @@ class Loops:
     prefetches: bool = False
     chunks: int = 1  # Threads share at most so many. The bits never depend on it.
 
+    def __post_init__(self) -> None:
+        _require_counts(self.lanes, self.period, self.chunks)
+        if self.lanes not in LANES:
+            raise ValueError(f"a vector has {self.lanes} lanes")
+
     def __str__(self) -> str:
         parts = {
             f"{self.lanes} lanes": True,
@@ -56,3 +68,9 @@ class Loops:
             f"{self.chunks} chunks" if self.chunks > 1 else "one thread": True,
         }
         return ", ".join(part for part, holds in parts.items() if holds)
+
+
+def _require_counts(*values: object) -> None:
+    """A saved plan may hold anything."""
+    if not all(type(value) is int and 0 < value < 1 << 62 for value in values):
+        raise ValueError(f"a schedule needs whole numbers above 0, got {values}")
