@@ -188,7 +188,9 @@ class _Counter:
 
     def _reuse(self, size: int) -> None:
         self._counted.reread_bytes += size
-        self._counted.task_bytes += size * self._nest.rows_at_once // self._kernel.rows
+        nest = self._nest
+        turns = nest.outer[0].steps if nest.has_folds else nest.tasks
+        self._counted.task_bytes += size // max(turns, 1)
 
     def _vectors(self, columns: int) -> float:
         """Those of the whole domain, counting one that is partly empty as whole."""

@@ -64,9 +64,14 @@ def converted(x: Value, old: DType, new: DType) -> Value:
 
 
 def _truncated(x: Value, dtype: DType) -> Value:
+    """Only AVX-512 has vector instructions for 64 bits, and most numbers fit 32."""
     wide = (U64 if dtype is DType.U64 else I64).of(x.type.lanes)
     name = f"@llvm.fpto{wide.kind[0]}i.sat.{wide.suffix}.{x.type.suffix}"
-    return x.function.call(wide, name, x, pure=True).to(stored_type(dtype))
+    fits = abs(x) < 2.0**31
+    if dtype is DType.U64:
+        fits &= x >= 0
+    usual = x.to(I32).to(stored_type(dtype))
+    return (~fits).select_rarely(lambda: x.function.call(wide, name, x).to(usual.type), usual)
 
 
 def _rounded_to_odd(x: Value) -> Value:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from eqsat.runtime.cpu.llvm import BIT, U8, U64, Function, Value
+from eqsat.runtime.cpu.llvm import U8, U64, Function, Value
 from eqsat.runtime.cpu.maths import MAX_ANGLE, Maths
 
 _T = TypeVar("_T")
@@ -97,14 +97,9 @@ def _shift_right(a: Value, count: Value) -> Value:
 
 
 def _sine(name: str, maths: Maths, x: Value) -> Value:
-    """The C library takes the rare angles that are too large to reduce in float32."""
-    function, is_large = x.function, abs(x) > MAX_ANGLE
-    result = function.variable(x.type)
-    result.store(y := maths.sine(x, is_cosine=name == "cos"))
-    any_lane = f"@llvm.vector.reduce.or.{is_large.type.suffix}"
-    with function.when(function.call(BIT, any_lane, is_large)):
-        result.store(is_large.select(_by_lane(name, x), y))
-    return result.load(x.type)
+    """The C library takes the angles that are too large to reduce in float32."""
+    usual = maths.sine(x, is_cosine=name == "cos")
+    return (abs(x) > MAX_ANGLE).select_rarely(lambda: _by_lane(name, x), usual)
 
 
 def _by_lane(name: str, *operands: Value) -> Value:

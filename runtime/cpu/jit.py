@@ -60,7 +60,8 @@ def _detected() -> InstructionSet:
     llvm = _llvm()
     is_x86 = llvm.get_process_triple().startswith("x86_64")
     features = llvm.get_host_cpu_features() if is_x86 else {}
-    present = frozenset(name for name, is_there in features.items() if is_there)
+    # SSE4a has no AVX encoding, and mixing the two encodings makes a loop twenty times slower.
+    present = frozenset(name for name, is_there in features.items() if is_there) - {"sse4a"}
     cpu = llvm.get_host_cpu_name() if is_x86 else "generic"
     return InstructionSet(llvm.get_process_triple(), cpu, present)
 

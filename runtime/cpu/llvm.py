@@ -113,6 +113,14 @@ class Value:
         text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
         return self.function.pure(model.type, text)
 
+    def select_rarely(self, if_true: Callable[[], Value], if_false: Value) -> Value:
+        """The code that `if_true` writes runs only if some lane needs it."""
+        function, result = self.function, self.function.variable(if_false.type)
+        result.store(if_false)
+        with function.when(function.call(BIT, f"@llvm.vector.reduce.or.{self.type.suffix}", self)):
+            result.store(self.select(if_true(), if_false))
+        return result.load(if_false.type)
+
     def intrinsic(self, name: str, *others: Operand) -> Value:
         operands = self, *map(self.like, others)
         return self.function.call(
