@@ -88,6 +88,9 @@ class Target(ABC, Generic[P, F]):
         """Roughly what one value costs, which breaks ties between candidate kernels."""
         return int(isinstance(scalar, Apply | Select | Lookup | GroupReduce))
 
+    # If so, selection sees kernels that save arithmetic, beside those that save bytes.
+    is_arithmetic_dear = False
+
     def least_us(self, kernel: Kernel, schedule: Any, device: P) -> float:
         """A lower bound on the analytic price, which is far cheaper than the features."""
         return 0.0

@@ -21,7 +21,6 @@ class CpuDevice(Profile):
     call_us: float = parameter("us", 0, 1e9)
     fork_us: float = parameter("us", 0, 1e9)  # To hand work to other threads, and wait for them.
     instructions_per_us: float = parameter("instructions/us")
-    stall_us: float = parameter("us", 0, 1e9)  # To wait for a reduction across lanes.
     l2_bytes_per_us: float = parameter("bytes/us")
     l3_bytes_per_us: float = parameter("bytes/us")
     read_bytes_per_us: float = parameter("bytes/us")  # This and the next two are of main memory.

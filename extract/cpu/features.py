@@ -51,7 +51,6 @@ class CpuFeatures:
     launches: int = 1
     chunks: int = 1  # At most so many threads can share the work.
     instructions: float = 0.0  # On vectors, of all threads together.
-    stalls: float = 0.0  # How often a thread waits for a reduction across lanes.
     read_bytes: int = 0  # Each input element once.
     read_streams: int = 1  # The long runs of memory that a thread reads side by side.
     written_bytes: int = 0  # Through the caches.
@@ -132,8 +131,6 @@ class _Counter:
         counted.instructions += vectors * (merges + STEP_INSTRUCTIONS / in_tile)
         if self._schedule.vector.strip > 1:  # Its accumulators are in memory.
             counted.instructions += vectors / jam.steps * 2 * len(sweep.reductions)
-        if sweep.reductions and self._nest.bodies[columns].vector.of == "c":
-            counted.stalls += self._kernel.rows / jam.steps
         for store in sweep.stores:
             self._store(store, vectors)
 

@@ -59,7 +59,7 @@ def breakdown(kernel: CpuFeatures, device: CpuDevice) -> Breakdown:
     speed_up = kernel.chunks / turns  # The busiest thread ends last.
     read_us = (1 + device.one_stream_penalty / kernel.read_streams) / device.read_bytes_per_us
     cached = kernel.read_bytes + kernel.written_bytes
-    in_l2, in_l3, missed = _levels(cached / threads, threads, device)
+    in_l2, in_l3, missed = _levels(cached / threads + kernel.task_bytes, threads, device)
     again_l2, again_l3, again_missed = _levels(kernel.task_bytes, threads, device)
     again_l2 *= 1 - _hit_rate(kernel.task_bytes, L1_BYTES)  # Instructions pay for what L1 holds.
     cache_us = (cached * in_l2 + kernel.reread_bytes * again_l2) / device.l2_bytes_per_us
@@ -103,5 +103,4 @@ def _hit_rate(used_bytes: float, cache_bytes: float) -> float:
 
 def _arithmetic_us(kernel: CpuFeatures, device: CpuDevice) -> float:
     matmul_us = kernel.matmul_flops / device.matmul_flops_per_us
-    stalled_us = kernel.stalls * device.stall_us
-    return kernel.instructions / device.instructions_per_us + stalled_us + matmul_us
+    return kernel.instructions / device.instructions_per_us + matmul_us

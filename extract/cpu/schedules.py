@@ -46,7 +46,7 @@ def schedules(kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
     moved = sum(min(b.size, points) * b.dtype.itemsize for b in (*kernel.inputs, *kernel.outputs))
     chunks = max(points // lanes * work // CHUNK_INSTRUCTIONS, moved // CHUNK_BYTES, 1)
     writes_much = any(map(can_stream, kernel.stores))
-    may_stream = writes_much and moved > device.l3_bytes * device.l3_share
+    may_stream = writes_much and moved > device.l3_bytes * min(device.l3_share, 1) * 3 // 4
     found = (
         variant
         for tile in dict.fromkeys(_tiles(kernel, lanes, work))

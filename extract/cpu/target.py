@@ -45,7 +45,6 @@ class Cpu(Target[CpuDevice, CpuFeatures]):
         "call_us",
         "fork_us",
         "instructions_per_us",
-        "stall_us",
         "l2_bytes_per_us",
         "l3_bytes_per_us",
         "read_bytes_per_us",
@@ -58,6 +57,7 @@ class Cpu(Target[CpuDevice, CpuFeatures]):
         "overlap",
     )
     sector_bytes = LINE_BYTES
+    is_arithmetic_dear = True
 
     def schedules(self, kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
         return schedules(kernel, device)

@@ -70,11 +70,9 @@ def candidates(
         for same_inputs in True, False:
             siblings.add(step.work, same_inputs)
     alone = [step.work for step in singles]
-    joined = [
-        *siblings.kernels,
-        *with_folds(alone, buffers),
-        *sharing_reductions(alone, buffers, cuts),
-    ]
+    joined = [*siblings.kernels, *with_folds(alone, buffers)]
+    if pricer.target.is_arithmetic_dear:
+        joined += sharing_reductions(alone, buffers, cuts)
     return singles + list(map(pricer.price, dict.fromkeys(joined)))
 
 

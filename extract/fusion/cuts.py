@@ -6,7 +6,7 @@ many, so each class keeps a few: the most promising by a quick score, and some o
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
@@ -37,6 +37,7 @@ MAX_READS = 64
 BEST_KEPT = 2
 READ_COUNTS_KEPT = 2
 PRODUCTS_KEPT = 2
+DEAR_INSTRUCTIONS = 12
 TIE_BREAK_US = 1e-6  # The score counts bytes and stored values. Arithmetic only breaks its ties.
 
 _SCALARS = {
@@ -105,8 +106,10 @@ class Cuts:
             enodes = (enode for enode in self._egraph.classes[number] if enode.head != "Load")
             cuts = (cut for enode in enodes for cut in self._cuts_of(enode))
             domain = self._domain(number)
-            usable = (cut for cut in cuts if cut.scalar.variables <= domain)
-            self._inlined[number] = _few(usable, self._buffers.products)
+            usable = [cut for cut in cuts if cut.scalar.variables <= domain]
+            kept = self._inlined[number] = _few(usable, self._buffers.products)
+            lighter = self._target.is_arithmetic_dear and _without_dear_value(usable)
+            kept += [lighter] if lighter and lighter not in kept else []
 
     def _smallest_domain(self, number: int) -> frozenset[Variable]:
         """The variables that every kernel which uses the class has.
@@ -186,3 +189,9 @@ def _few(cuts: Iterable[Cut], products: Set[Buffer]) -> list[Cut]:
     fewest = (by_reads[count] for count in sorted(by_reads)[:READ_COUNTS_KEPT])
     sources = itertools.islice(by_products.values(), PRODUCTS_KEPT)
     return list(dict.fromkeys([*ranked[:BEST_KEPT], *by_length.values(), *fewest, *sources]))
+
+
+def _without_dear_value(cuts: Sequence[Cut]) -> Cut | None:
+    """The best one that loads a dear value, where the best of all computes it."""
+    ranked = sorted(cuts, key=lambda cut: cut.score)
+    return next((cut for cut in ranked if cut.depth + DEAR_INSTRUCTIONS <= ranked[0].depth), None)
