@@ -14,7 +14,10 @@ import eqsat
 from eqsat import EqsatError
 from eqsat._core import encoding
 from eqsat._core.ir import ops
+from eqsat._settings import profile
 from eqsat._stored import source_digest
+from eqsat.extract._targets import TARGETS
+from eqsat.extract.tuning.measurements import read_measurements
 from tests.helpers import BACKENDS, SOFTMAX, model_of
 
 KEPT = Path(__file__).parent / "stored"
@@ -37,19 +40,30 @@ def rewrite(path, change):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_plan_of_format_1_still_runs(backend, searches):
+@pytest.mark.parametrize("name", ["format1.plan", "format2.plan"])
+def test_a_kept_plan_still_runs(name, backend, searches):
     """The files must never be written again: they stand for those that users have."""
-    program, arrays = eqsat.load(KEPT / "format1.plan", backend), np.load(KEPT / "format1.npz")
+    program, arrays = eqsat.load(KEPT / name, backend), np.load(KEPT / "format1.npz")
     outputs = program(*(arrays[name] for name in program.input_names))
-    for name, y in zip(program.output_names, outputs, strict=True):
-        np.testing.assert_allclose(y, arrays[name], 1e-4, 1e-4, strict=True)
+    for output, y in zip(program.output_names, outputs, strict=True):
+        np.testing.assert_allclose(y, arrays[output], 1e-4, 1e-4, strict=True)
     assert not searches
 
 
 def test_the_kept_plan_has_every_kind_of_row_and_every_op_can_be_saved():
-    rows = json.loads(zipfile.ZipFile(KEPT / "format1.plan").read("plan.json"))["rows"]
-    assert {row[0] for row in rows} >= encoding._FORMAT_1.keys()
+    for name, tags in ("format1.plan", encoding._FORMAT_1), ("format2.plan", encoding._FORMAT_2):
+        rows = json.loads(zipfile.ZipFile(KEPT / name).read("plan.json"))["rows"]
+        assert {row[0] for row in rows} >= tags.keys()
     assert set(ops.OPS) - encoding._TAGS.keys() == {ops.Opaque, ops.Rowwise}
+
+
+def test_a_kept_profile_and_measurements_of_a_cpu_still_open():
+    device, (first, *_) = (
+        profile(KEPT / "format2.toml"),
+        read_measurements(KEPT / "format2.csv", TARGETS),
+    )
+    assert (device.cores, device.l2_bytes, first.graph) == (2, 1 << 19, "copy f32[48,384]")
+    assert first.parts[0].read_bytes == 48 * 384 * 4
 
 
 def test_tags_do_not_follow_the_names_of_classes(saved):
@@ -114,13 +128,13 @@ def test_a_newer_plan_or_one_with_code_in_it_is_refused(saved, old, new, message
 
 def test_the_cache_is_keyed_by_graph_options_rules_and_device(searches, tmp_path):
     rule = "from eqsat.rules import *\n@rule\ndef r(x: Tensor):\n    return equal(-(-x), x)\n"
-    mine, profile = tmp_path / "mine.py", tmp_path / "mine.toml"
+    mine, device = tmp_path / "mine.py", tmp_path / "mine.toml"
     changes = [{}, {"exact": True}, {"device": "a100"}, {"disable": ["split"]}]
     changes += [{"cost_model": "bytes"}, {"extractor": "ilp"}]
-    changes += [{"rules": [mine]}, {"device": profile}] * 2
+    changes += [{"rules": [mine]}, {"device": device}] * 2
     for number, options in enumerate(changes, 1):
         mine.write_text(f"{rule}# {number}")
-        profile.write_text(f'format = 1\nbase = "h100"\nsms = {number}')
+        device.write_text(f'format = 1\nbase = "h100"\nsms = {number}')
         for _ in range(2):
             assert eqsat.compile(model_of(WEIGHTED % "2, 3"), **options)(ONES)[0].tolist() == [2, 3]
         assert len(searches) == number

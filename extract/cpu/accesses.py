@@ -10,7 +10,15 @@ from eqsat._core.cpu.schedule import (
     MIN_STREAMED_ALIGNMENT,
     Loops,
 )
-from eqsat._core.cpu.streams import Level, Levels, can_stream, elements, levels, peeled_store
+from eqsat._core.cpu.streams import (
+    MIN_PREFETCHED_BYTES,
+    Level,
+    Levels,
+    can_stream,
+    elements,
+    levels,
+    peeled_store,
+)
 from eqsat._core.plan.kernel import Kernel, Store
 
 # Assumed figures.
@@ -59,6 +67,18 @@ def repetition(loops: Levels) -> tuple[int, int]:
             footprint, passes = footprint or elements(within), passes * level.steps
         within.append(level)
     return footprint, passes
+
+
+def reads_long_runs(kernel: Kernel, schedule: Loops) -> bool:
+    nest = nest_of(kernel, schedule)
+    return all(
+        runs_of(levels(nest, sweep.columns, load.index), load.dtype.itemsize)[0]
+        * load.dtype.itemsize
+        >= PAGE_BYTES
+        for sweep in kernel.sweeps
+        for load in sweep.loads
+        if load.buffer.bytes >= MIN_PREFETCHED_BYTES
+    )
 
 
 def streams_well(kernel: Kernel, schedule: Loops) -> bool:

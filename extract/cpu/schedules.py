@@ -14,7 +14,7 @@ from eqsat._core.cpu.streams import can_stream
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import Kernel, Load, Lookup, RowReduce, Scalar, Select
 from eqsat._core.support.integers import ceil_div
-from eqsat.extract.cpu.accesses import PAGE_BYTES, streams_well
+from eqsat.extract.cpu.accesses import PAGE_BYTES, reads_long_runs, streams_well
 from eqsat.extract.cpu.device import CpuDevice
 
 MINOR_ACCESS = 32  # What is read so many times over comes from cache, in any direction.
@@ -45,18 +45,18 @@ def schedules(kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
     points = kernel.rows * sum(max(sweep.columns, 1) for sweep in kernel.sweeps) or kernel.rows
     moved = sum(min(b.size, points) * b.dtype.itemsize for b in (*kernel.inputs, *kernel.outputs))
     chunks = max(points // lanes * work // CHUNK_INSTRUCTIONS, moved // CHUNK_BYTES, 1)
-    writes_much = any(map(can_stream, kernel.stores))
-    may_stream = writes_much and moved > device.l3_bytes * min(device.l3_share, 1) * 3 // 4
+    may_stream = any(map(can_stream, kernel.stores)) and moved > device.l3_bytes * 3 // 4
+    is_far = moved > device.l2_bytes * device.cores
+    is_light = len(kernel.sweeps) == 1 and work <= LIGHT_INSTRUCTIONS + 2 * len(kernel.inputs)
     found = (
         variant
         for tile in dict.fromkeys(_tiles(kernel, lanes, work))
         for tiled in _tilings(kernel, tile, lanes, work)
         for variant in _variants(kernel, tiled, device)
     )
-    # The processor's own prefetcher serves a loop that does little but read.
-    only_reads = len(kernel.sweeps) == 1 and not writes_much and work <= LIGHT_INSTRUCTIONS
-    prefetches = moved > device.l2_bytes * device.cores and not only_reads
     for schedule in dict.fromkeys(found):
+        # The processor's own prefetcher serves a loop that does little but walk along long runs.
+        prefetches = is_far and not (is_light and reads_long_runs(kernel, schedule))
         shared = min(chunks, nest_of(kernel, schedule).tasks, MAX_CHUNKS)
         counts = [shared, 1] if shared > 1 and chunks < MIN_SHARED_CHUNKS else [shared]
         streaming = [False, True] if may_stream and streams_well(kernel, schedule) else [False]
