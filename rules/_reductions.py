@@ -127,7 +127,8 @@ def merge_before_reducing(op: Map, x: Tensor, y: Tensor, kind: Reduction, axes: 
     """sum(x) + sum(y) is sum(x + y), and likewise for the other reductions."""
     merged = carried_as(apply(op, widened(x), widened(y)).reduce(kind, axes), x.dtype)
     apart = apply(op, x.reduce(kind, axes), y.reduce(kind, axes))
-    return equal(apart, merged, when=[op == merge(kind), x.shape == y.shape])
+    holds = [op == merge(kind), x.shape == y.shape, x.shape != apart.shape]
+    return equal(apart, merged, when=holds)
 
 
 def reduced_apart(

@@ -5,11 +5,23 @@ from functools import partial, reduce
 import numpy as np
 import pytest
 
+from eqsat._core.egraph.saturation import Budget
 from eqsat._core.ir import builder as b
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.numerics import has_ties
 from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
-from tests.helpers import assert_gives, assert_right, graph_of, planned, points, reaches, tensor
+from eqsat._optimizer import optimize
+from eqsat._settings import Settings
+from tests.helpers import (
+    assert_gives,
+    assert_right,
+    graph_of,
+    parsed,
+    planned,
+    points,
+    reaches,
+    tensor,
+)
 
 X, Y = (tensor(4, 5, 6, name=name) for name in "xy")
 add = partial(b.apply, "add")
@@ -112,3 +124,13 @@ def test_a_value_that_meets_its_own_maximum_is_computed_in_one_order():
     for tie in b.apply("equal", total, top), b.apply("sign", b.apply("sub", total, top)):
         assert has_ties(graph_of(tie))
         assert_right(graph_of(tie), planned(graph_of(tie), "tiny"))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceSum"])
+def test_a_reduction_of_a_repeated_operand_does_not_run_away(op, size):
+    graph = parsed(f"""m (float[{size}] x) => (float[1] y)
+        {{ t = Transpose<perm=[0]>(x)\n c = Concat<axis=0>(t, t, t)\n y = {op}(c) }}""")
+    result = optimize(graph, Settings(budget=Budget(enodes=3000)))
+    assert result.stop_reason == "saturated"
+    assert_right(graph, result.after)

@@ -31,7 +31,13 @@ from eqsat._core.ir.ops import Op
 class CompiledEquation:
     """`needs` are the tables that must have rows before the equation can match."""
 
-    def __init__(self, equation: Equation, mark: Mark, intern: Callable[[Hashable], int]) -> None:
+    def __init__(
+        self,
+        equation: Equation,
+        mark: Mark,
+        intern: Callable[[Hashable], int],
+        skips_loops: bool = False,
+    ) -> None:
         self.needs: set[str] = set()
         self.notes: dict[str, int] = {}  # The relations used, each with its count of attributes.
         self._intern = intern
@@ -50,6 +56,10 @@ class CompiledEquation:
 
         for term in (*equation._given, equation._left):
             self._match(term)
+        if skips_loops and len(operands := equation._left._operands) > 1:
+            # Once m = max(m, m), whatever a rule makes of that is another operand, without end.
+            root = self._terms[equation._left]
+            self._facts += [f"(!= {root} {self._terms[operand]})" for operand in operands]
         if mark is Mark.FINITE:
             self._match(noted(cast(Tensor, equation._left), UNMASKED))
         left, right = self._terms[equation._left], self._build(equation._right)

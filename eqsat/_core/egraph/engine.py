@@ -77,7 +77,9 @@ class EGraph:
         self._notes: dict[str, int] = {}
         for rule in rules:
             for equation in rule.equations:
-                compiled = CompiledEquation(equation, rule.mark, self._intern)
+                compiled = CompiledEquation(
+                    equation, rule.mark, self._intern, skips_loops=rule.stage is Stage.ALGEBRA
+                )
                 self._waiting[rule.stage].append((rule, compiled))
                 self._notes |= compiled.notes
         self._equations: dict[str, tuple[Rule, CompiledEquation]] = {}
