@@ -1,5 +1,6 @@
 """Constants, and cheaper spellings of elementwise arithmetic."""
 
+import math
 from collections.abc import Iterator
 from typing import cast
 
@@ -22,10 +23,10 @@ def square(x: Tensor, n: Number, shape: Shape) -> Equation:
 
 @rule(Mark.REORDERING)
 def neutral_number(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
-    """-0.0 + 0.0 is 0.0, so the bits may change."""
-    for name, neutral in ("add", 0), ("mul", 1):
+    """Among floats only -0.0 adds nothing: -0.0 + 0.0 is 0.0, whose reciprocal is +inf."""
+    for name, is_neutral in ("add", adds_nothing(n)), ("mul", n.value == 1):
         for f in either_order(name):
-            yield equal(f(x, fill(n, shape)), x, when=n.value == neutral)
+            yield equal(f(x, fill(n, shape)), x, when=is_neutral)
 
 
 @rule
@@ -56,8 +57,12 @@ def where_uniform(holds: Number, shape: Shape, x: Tensor, y: Tensor) -> Iterator
 
 
 @computed
+def adds_nothing(n: Number) -> bool:
+    return n.value == 0 and (not n.dtype.is_float or math.copysign(1, n.value) < 0)
+
+
+@computed
 def folded(op: Elementwise, *numbers: Number) -> Number:
-    # Two of each, because NumPy takes a lone exponent of 0.5 for a square root, which -inf lacks.
-    operands = (convert(n.array, n.dtype.compute).repeat(2) for n in numbers)
+    operands = (convert(n.array, n.dtype.compute).reshape(1) for n in numbers)
     with np.errstate(all="ignore"):
         return Number.of(op.evaluate(*operands)[0], op.result_dtype(numbers[-1].dtype))

@@ -70,12 +70,14 @@ def parsed(body, opset=21):
     return import_model(read_model(model_of(body, opset)))
 
 
-def in_onnxruntime(model, inputs=None):
+def in_onnxruntime(model, inputs=None, optimised=True):
     """The inputs, which are normal float32s unless given, and the outputs."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if not optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session, draw = onnxruntime.InferenceSession(source, options), np.random.default_rng(0)
     if inputs is None:

@@ -22,7 +22,7 @@ from eqsat._onnx.ops import (  # noqa: F401 (they fill CONVERTERS)
 from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, dtype_of, folded
 from eqsat._onnx.ops.functions import body_of, has_body
 from eqsat._onnx.shapes import Binding, bind_shapes
-from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, in_order, label, op_name
+from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, graphs_in, in_order, label, op_name
 
 OLDEST_OPSET = 7  # Before it, ops broadcast by rules of their own.
 SMALL = 4096  # Arithmetic on constants of so few elements, as on shapes, is done at once.
@@ -60,6 +60,9 @@ class Importer:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.values: Scope = {}
+        graphs = [graph for _, graph in graphs_in(model.proto.graph)]
+        self._read = {name for graph in graphs for node in graph.node for name in node.input}
+        self._read |= {y.name for graph in graphs for y in graph.output}
         self._small: dict[Hashable, Node] = {}
         if model.opset > (newest := onnx.defs.onnx_opset_version()):
             raise EqsatError(
@@ -101,11 +104,7 @@ class Importer:
         call = Call(node, [lookup(scope, name) if name else None for name in node.input], opset)
         _require_valid(node, opset)
         if node.op_type == "If":
-            branch = call.attribute("then_branch" if call.scalar(0) else "else_branch")
-            own = {t.name: builder.constant(array_of(t)) for t in branch.initializer}
-            return self._inlined(
-                in_order(branch), [y.name for y in branch.output], ChainMap(own, scope), opset
-            )
+            return self._inlined(*taken_branch(call, scope), opset)
         if node.op_type not in CONVERTERS:
             body = body_of(node, call)
             return self._inlined(body.nodes, body.outputs, body.inputs, body.opset)
@@ -113,7 +112,9 @@ class Importer:
         results = [converted] if isinstance(converted, Node) else converted
         if call.unread:
             raise NotModelledError(f"the attribute {min(call.unread)} is not supported")
-        if any(node.output[len(results) :]):
+        missing = set(node.output[len(results) :]) - {""}
+        # To other ops, such as a batch norm, asking for more outputs means training.
+        if missing & self._read if node.op_type == "Dropout" else missing:
             raise NotModelledError(f"only the first {len(results)} of its outputs are supported")
         return [self._settled(result) for result in results] if call.is_known(SMALL) else results
 
@@ -140,6 +141,13 @@ class Importer:
                     scope[name] = _within_rank(name, result)
             except (EqsatError, onnx.checker.ValidationError) as error:
                 raise EqsatError(f"{label(node)}: {one_line(error)}") from error
+
+
+def taken_branch(call: Call, scope: Scope) -> tuple[list[onnx.NodeProto], list[str], Scope]:
+    """The nodes, the outputs and the scope of an `If` whose condition is known."""
+    branch = call.attribute("then_branch" if call.scalar(0) else "else_branch")
+    own = {t.name: builder.constant(array_of(t)) for t in branch.initializer}
+    return in_order(branch), [y.name for y in branch.output], ChainMap(own, scope)
 
 
 def is_supported(node: onnx.NodeProto, opset: int) -> bool:

@@ -34,7 +34,26 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     for entry in (entry for function in model.functions for entry in function.opset_import):
         if all(entry.domain != own.domain for own in model.opset_import):
             model.opset_import.append(entry)
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    for function in model.functions:
+        for entry in function.opset_import:
+            if _means_the_same(function, entry, versions[entry.domain]):
+                entry.version = versions[entry.domain]  # Or the inliner would leave it alone.
     try:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise EqsatError(f"cannot inline the model's functions: {one_line(error)}") from None
+
+
+def _means_the_same(function: onnx.FunctionProto, own: onnx.OperatorSetIdProto, other: int) -> bool:
+    """Whether no op of that domain in the function has changed between the two versions."""
+
+    def since(op_type: str, version: int) -> int | None:
+        is_known = onnx.defs.has(op_type, version, own.domain)
+        return (
+            onnx.defs.get_schema(op_type, version, own.domain).since_version if is_known else None
+        )
+
+    nodes = (node for _, graph in graphs_in(function) for node in graph.node)
+    op_types = {node.op_type for node in nodes if node.domain == own.domain}
+    return all(since(x, own.version) == since(x, other) is not None for x in op_types)

@@ -27,7 +27,7 @@ def bind_shapes(
 ) -> Binding:
     """`examples` are the shapes of arrays at hand. They fill in only what is still open."""
     declared = {
-        value.name: _declared(value) for value in inputs if value.type.HasField("tensor_type")
+        value.name: _declared(value, dims) for value in inputs if value.type.HasField("tensor_type")
     }
     names = [n for shape in declared.values() for n in shape or () if isinstance(n, str)]
     _require_known(dims, names, "dimension")
@@ -66,11 +66,17 @@ def bind_shapes(
     return Binding(fixed, sizes)
 
 
-def _declared(value: onnx.ValueInfoProto) -> _Declared:
+def _declared(value: onnx.ValueInfoProto, dims: Mapping[str, int]) -> _Declared:
+    """Paddle names every unknown size `?`, which is no name unless the user binds it."""
+    unnamed = ("",) if "?" in dims else ("", "?")
     if not value.type.tensor_type.HasField("shape"):
         return None
     return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        dim.dim_value
+        if dim.HasField("dim_value") and dim.dim_value >= 0
+        else None
+        if dim.dim_param in unnamed
+        else dim.dim_param
         for dim in value.type.tensor_type.shape.dim
     ]
 

@@ -31,7 +31,9 @@ def _divide(a: Array, b: Array) -> Array:
 
 def _power(a: Array, b: Array) -> Array:
     if DType.of(a).is_float:
-        return np.asarray(np.power(a, b))
+        # NumPy may take a power of 0.5 for a square root, which differs at -0.0 and -inf.
+        is_root_of_edge = (b == 0.5) & ((a == 0) | np.isinf(a))
+        return np.asarray(np.power(np.where(is_root_of_edge, np.abs(a), a), b))
     # A negative power truncates to 0 unless the base is 1 or -1.
     magnitude = np.power(a, np.where(b < 0, b % 2, b))
     return np.where((b < 0) & (np.abs(a) != 1), np.zeros_like(a), magnitude)

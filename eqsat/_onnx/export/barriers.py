@@ -12,10 +12,11 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, TensorType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.interpreter import constant_value
-from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError
-from eqsat._onnx.importer import SMALL, Importer, Scope, lookup
+from eqsat._core.support.errors import EqsatError, NotConstantError, NotModelledError, ShapeError
+from eqsat._onnx.export.disputes import POOLS, is_disputed
+from eqsat._onnx.importer import SMALL, Importer, Scope, lookup, taken_branch
 from eqsat._onnx.model import Model
-from eqsat._onnx.ops.call import dtype_of, is_constant, type_proto
+from eqsat._onnx.ops.call import Call, dtype_of, is_constant, type_proto
 from eqsat._onnx.ops.elementwise import FUNCTION_OF
 from eqsat._onnx.shapes import Binding, bind_shapes
 from eqsat._onnx.structure import STANDARD_DOMAINS, reads, rounds_up
@@ -112,11 +113,23 @@ class _Keeper(Importer):
     def results(self, node: onnx.NodeProto, scope: Scope, opset: int) -> Sequence[Node]:
         origin, made = Origin(node, {name: lookup(scope, name) for name in reads(node)}), None
         operands = list(origin.operands.values())
+        call = Call(node, [origin.operands.get(name) for name in node.input], opset)
+        unshaped = [onnx.TypeProto()] * len(node.output)
+        if node.domain in STANDARD_DOMAINS:
+            with contextlib.suppress(NotModelledError, NotConstantError):
+                if (taken := self._decided(node.op_type, call, scope)) is not None:
+                    return taken
+            if node.input and is_disputed(node.op_type, call):
+                return self._barrier(origin, unshaped)
         if self.unknown.keys().isdisjoint(operands) and node.op_type != "If":
-            with contextlib.suppress(NotModelledError):
+            # onnxruntime also runs a pool whose window is larger than its input.
+            too_large = (ShapeError,) if node.op_type in POOLS else ()
+            with contextlib.suppress(NotModelledError, *too_large):
                 made = super().results(node, scope, opset)
+            if made is None and too_large:
+                return self._barrier(origin, unshaped)
         if made is None:
-            return self._barrier(origin, self._inferred(origin))
+            return self._barrier(origin, unshaped if rounds_up(node) else self._inferred(origin))
         made = made[: len(node.output)]
         if node.op_type == "Mul" and _ends_a_gelu(made[0]) and operands[-1].rank == 0:
             return [Node(ops.Rowwise("Mul", None, origin=origin), (operands[0],), made[0].type)]
@@ -126,7 +139,23 @@ class _Keeper(Importer):
             return made
         if rowwise := _rowwise(origin, made[0].type, opset):
             return [Node(rowwise, (operands[0],), made[0].type)]
+        inferred = map(self._static, self._inferred(origin))
+        if any(other and other.shape != x.shape for x, other in zip(made, inferred, strict=False)):
+            return self._barrier(origin, unshaped)
         return self._barrier(origin, [type_proto(x.type) for x in made])
+
+    def _decided(self, op_type: str, call: Call, scope: Scope) -> list[Node] | None:
+        """What control flow comes to, if that is known. Dead code may not load at fixed sizes."""
+        if op_type == "If" and is_constant(call[0]):
+            nodes, outputs, inner = taken_branch(call, scope)
+            self._run(nodes, inner, call.opset)
+            return [lookup(inner, name) for name in outputs]
+        if op_type == "Loop":
+            known = [i for i in (0, 1) if (x := call.optional(i)) and is_constant(x)]
+            carried = [x for i in range(call.output_count) if (x := call.optional(i + 2))]
+            if len(carried) == call.output_count and any(call.scalar(i) <= 0 for i in known):
+                return carried
+        return None
 
     def _barrier(self, origin: Origin, types: Sequence[onnx.TypeProto]) -> list[Node]:
         name = origin.proto.op_type
@@ -176,17 +205,16 @@ class _Keeper(Importer):
             if isinstance(x.op, ops.Constant | ops.Fill) and x.type.size <= SMALL
         }
         found = {}
-        if all(declared.WhichOneof("value") for declared in types.values()) and not rounds_up(node):
+        if all(declared.WhichOneof("value") for declared in types.values()):
             schema, imports = (
                 onnx.defs.get_schema(node.op_type, version, domain),
                 list(proto.opset_import),
             )
-            try:
+            # A runtime may run what the inference refuses.
+            with contextlib.suppress(onnx.shape_inference.InferenceError):
                 found = onnx.shape_inference.infer_node_outputs(
                     schema, node, types, data, None, imports
                 )
-            except onnx.shape_inference.InferenceError as error:
-                raise ShapeError(str(error)) from None
         return [_without_names(found.get(name, onnx.TypeProto())) for name in node.output]
 
 

@@ -27,7 +27,7 @@ class Draft:
         self._source, self._tensors = model.proto.graph, imported.tensors
         scopes = [(depth, defined_in(graph)) for depth, graph in graphs_in(self._source)]
         self._inner = set[str]().union(*(names for depth, names in scopes if depth))
-        taken = self._inner | scopes[0][1]
+        self._taken = taken = self._inner | scopes[0][1]
         self._fresh = (name for i in itertools.count() if (name := f"eqsat_{i}") not in taken)
         self._known: dict[Hashable, str] = {}
         self._labels: set[str] = set()
@@ -76,7 +76,7 @@ class Draft:
 
     def suggest(self, name: str, original: str) -> None:
         is_free = original not in self._given and original not in self._inner
-        if is_free and name.startswith("eqsat_") and name not in self._final:
+        if is_free and name not in self._taken and name not in self._final:
             self._final[name] = original
 
     def finish(self, results: Sequence[str]) -> None:

@@ -10,7 +10,8 @@ from eqsat._core.ir import builder, composites
 from eqsat._core.ir.builder import apply, carried_as, widened
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
-from eqsat._core.ir.ops import Fill, Iota
+from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.ir.ops import Constant, Fill, Iota
 from eqsat._core.support.errors import NotModelledError, ShapeError
 from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, converts, dtype_of, folded
 
@@ -66,12 +67,20 @@ def _pow(call: Call) -> Node:
     if base.dtype is exponent.dtype:
         return apply("pow", base, exponent)
     if base.dtype.is_float:
-        working = DType.F64 if exponent.dtype is DType.F64 else base.dtype.compute
+        working = base.dtype.compute if _fits_float32(exponent) else DType.F64
         return carried_as(
             apply("pow", carried_as(base, working), _as(exponent, working)), base.dtype
         )
     working = DType.F64 if exponent.dtype.is_float else DType.I64
     return _as(apply("pow", _as(base, working), _as(exponent, working)), base.dtype)
+
+
+def _fits_float32(x: Node) -> bool:
+    """A large integer would round to an even one, and a power by it would lose its sign."""
+    if x.dtype.is_integer and isinstance(x.op, Constant | Fill):
+        values = constant_value(x) if isinstance(x.op, Constant) else x.op.value.array
+        return bool((abs(values.astype(np.float64)) <= 2**24).all())
+    return DType.F32.holds(x.dtype)
 
 
 def _as(x: Node, dtype: DType) -> Node:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -35,13 +36,11 @@ class _Axis(NamedTuple):
     axis: int
     old: int
     new: int
-    scale: float
+    scale: Fraction  # Exact, so that a position between two elements is seen to be a tie.
 
 
 @converts("Resize")
 def _resize(call: Call) -> Node:
-    if call.opset < 11:
-        raise NotModelledError("needs opset 11 or later")
     x, mode = call[0], call.choice("mode", "nearest", "linear", "cubic")
     transform = call.choice("coordinate_transformation_mode", *_TRANSFORMS)
     rounding = _ROUNDINGS[call.choice("nearest_mode", *_ROUNDINGS)]
@@ -49,9 +48,14 @@ def _resize(call: Call) -> Node:
     if mode != "nearest" and not x.dtype.is_float:
         raise NotModelledError(f"{mode} interpolation is supported on floats only")
     y, repeats = x if mode == "nearest" else widened(x), [1] * x.rank
-    for each in _axes(call):
-        axis, old, new, _ = each
+    axes = _axes(call)
+    if not x.type.size or not all(each.new for each in axes):
+        return _empty(x, axes)
+    for each in axes:
+        axis, old, new, scale = each
         require_foldable(8 * new)
+        if call.opset < 11:  # It has none of these attributes.
+            transform, rounding = "asymmetric", np.ceil if scale < 1 else np.floor
         at = _sources(transform, each)
         if mode == "nearest":
             positions = np.clip(rounding(at), 0, old - 1)
@@ -68,40 +72,53 @@ def _axes(call: Call) -> list[_Axis]:
     x = call[0]
     policy = call.choice("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
     axes = [axis_of(x.rank, axis) for axis in call.attribute("axes", range(x.rank))]
-    sizes, given, olds = call.integers(3), call.constant(2), [x.shape[axis] for axis in axes]
-    scales = [] if given is None else given.reshape(-1).tolist()
-    wanted = sizes or scales
-    if len(wanted) != len(axes) or not all(0 < n < math.inf for n in wanted) or not x.type.size:
+    sizes, given = call.integers(3), call.constant(2 if call.opset >= 11 else 1)
+    factors, olds = [] if given is None else given.reshape(-1).tolist(), [x.shape[a] for a in axes]
+    wanted = sizes or factors
+    is_valid = min(sizes) >= 0 if sizes else all(0 < factor < math.inf for factor in factors)
+    if len(wanted) != len(axes) or not is_valid:
         raise ShapeError(
             f"needs a positive size or scale for {len(axes)} axes of {x.type}, got {wanted}"
         )
     if not sizes:
-        sizes = [int(np.float32(old * scale)) for old, scale in zip(olds, scales, strict=True)]
+        scales = list(map(Fraction, factors))
+        sizes = [int(np.float32(old * factor)) for old, factor in zip(olds, factors, strict=True)]
     else:
-        scales = [size / old for size, old in zip(sizes, olds, strict=True)]
+        scales = [
+            Fraction(size, old) if old else Fraction(1)
+            for size, old in zip(sizes, olds, strict=True)
+        ]
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
-            sizes = [int(scales[0] * old + 0.5) for old in olds]
+            sizes = [int(scales[0] * old + Fraction(1, 2)) for old in olds]
     return list(map(_Axis, axes, olds, sizes, scales))
 
 
+def _empty(x: Node, axes: list[_Axis]) -> Node:
+    sizes = {each.axis: each.new for each in axes}
+    shape = tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape))
+    if math.prod(shape):
+        raise ShapeError(f"cannot resize the empty {x.type} to {list(shape)}")
+    return builder.fill(0, x.dtype, shape)
+
+
 def _sources(transform: str, each: _Axis) -> Array:
-    """Where each element of a resized axis lies on the original."""
+    """Where each element of a resized axis lies on the original, with one rounding in all."""
     _, old, new, scale = each
-    at = np.arange(new, dtype=np.float64)
+    at, (up, down) = np.arange(new, dtype=np.float64), map(float, scale.as_integer_ratio())
     if transform == "asymmetric":
-        return at / scale
+        return at * down / up
     if transform == "tf_half_pixel_for_nn":
-        return (at + 0.5) / scale
+        return (at + 0.5) * down / up
     if transform == "half_pixel_symmetric":
-        return (old - new / scale) / 2 + (at + 0.5) / scale - 0.5
+        return ((2 * at + 1 - new) * down + (old - 1) * up) / (2 * up)
     if transform == "half_pixel" or (transform == "pytorch_half_pixel" and new > 1):
-        return (at + 0.5) / scale - 0.5
+        return ((2 * at + 1) * down - up) / (2 * up)
     return at * (old - 1) / max(new - 1, 1)
 
 
 def _interpolated(call: Call, x: Node, each: _Axis, at: Array, mode: str) -> Node:
-    stretch = max(1 / each.scale, 1) if call.attribute("antialias", 0) else 1
+    stretch = max(float(1 / each.scale), 1) if call.attribute("antialias", 0) else 1
     radius = math.ceil((1 if mode == "linear" else 2) * stretch)
     taps = np.floor(at)[:, None] + np.arange(1 - radius, radius + 1)
     d, a = np.abs(taps - at[:, None]) / stretch, call.attribute("cubic_coeff_a", -0.75)
