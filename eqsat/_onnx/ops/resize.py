@@ -63,7 +63,7 @@ def _resize(call: Call) -> Node:
                 repeats[axis] = new // old
             else:
                 y = builder.gather(y, positions, axis)
-        elif (new, each.scale) != (old, 1):
+        elif new != old or scale != 1:
             y = _interpolated(call, y, each, at, mode)
     return carried_as(repeated(y, repeats, each_element=True), x.dtype)
 
