@@ -94,15 +94,17 @@ def points(plan):
     return sum(k.rows * max([1, *(s.columns for s in k.sweeps)]) for k, _ in plan.segments)
 
 
-def run_everywhere(graph, plan, inputs):
+def run_everywhere(graph, plan, inputs, backends=BACKENDS):
     """The outputs on each back end."""
-    return [Program(graph, plan, backend)(*inputs) for backend in BACKENDS]
+    return [Program(graph, plan, backend)(*inputs) for backend in backends]
 
 
-def assert_right(graph, plan=None, inputs=None):
+def assert_right(graph, plan=None, inputs=None, backends=BACKENDS):
     plan = plan or planned(graph)
     inputs = Signature(graph).draw() if inputs is None else inputs
-    for backend, outputs in zip(BACKENDS, run_everywhere(graph, plan, inputs), strict=True):
+    for backend, outputs in zip(
+        backends, run_everywhere(graph, plan, inputs, backends), strict=True
+    ):
         faults = [verdict for verdict in check(graph, inputs, outputs) if verdict.fault]
         assert not faults, f"on {backend}: {faults}\n{graph}\n{plan}"
 

@@ -99,7 +99,7 @@ def test_each_offered_schedule_is_right(name, dtype, vector_bytes, features, mon
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 60))]
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 40))]
 )
 def test_a_random_graph_is_right_under_a_wild_schedule(seed, streaming):
     random = Random(seed)

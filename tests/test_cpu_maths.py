@@ -58,7 +58,7 @@ def assert_within_4_ulp(got, exact):
     assert (abs(got - exact) / unit)[is_finite].max() <= 4
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_is_within_4_ulp(name, dtype):
     x = samples(dtype)

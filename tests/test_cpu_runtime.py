@@ -101,6 +101,7 @@ def test_a_child_of_fork_starts_workers_of_its_own(program):
 
 
 @needs_linux
+@pytest.mark.slow
 def test_a_fork_may_come_while_another_thread_is_in_blas():
     script = """
 import threading

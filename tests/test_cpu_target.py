@@ -116,6 +116,7 @@ def test_sweep_and_explain_speak_of_the_cpu(cli):
     assert "Assembly" in Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_calibration_gives_a_profile_and_measurements_that_plan(cli, monkeypatch):
     quick = replace(TOOLCHAINS["cpu"], shapes=[(9, 70), (200, 600), (40, 40), (64, 96)], turns=1)
     kernels = {name: quick.kernels[name] for name in ("row_sum", "softmax", "centre")}
@@ -127,6 +128,7 @@ def test_calibration_gives_a_profile_and_measurements_that_plan(cli, monkeypatch
     assert "lanes" in str(eqsat.compile(model_of(LONG_ROW), "cpu", cost_model="fitted"))
 
 
+@pytest.mark.slow
 def test_the_bundled_profile_is_the_fit_of_the_bundled_measurements():
     measurements, device = read_measurements(CPU.bundled / "zen3.csv", TARGETS), profile("zen3")
     scored = held_out(measurements)

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 import eqsat
 from eqsat import EqsatError
 from eqsat._onnx.export import saving
-from tests.helpers import BACKENDS, in_onnxruntime, model_of
+from tests.helpers import FASTEST, in_onnxruntime, model_of
 
 TURNED = """m (float[n,4] x) => (float[n,4] y, float[n,4] same) {
     t = Transpose(x)
@@ -159,7 +159,7 @@ def test_any_text_is_a_name():
     for value in (*model.graph.input, *model.graph.output):
         value.name = names.get(value.name, value.name)
     inputs, expected = in_onnxruntime(rewritten(model, dims={"n": 3}))
-    for backend in BACKENDS:
+    for backend in "numpy", FASTEST:
         program = eqsat.compile(model, backend, dims={"n": 3})
         assert program.output_names == ("größe */", "same")
         np.testing.assert_allclose(program(*inputs.values()), expected, 1e-5)

@@ -55,7 +55,7 @@ def test_each_operation_is_traced_as_numpy_means_it(seed):
 @settings(max_examples=60)
 @given(st.integers(0, 2**32))
 def test_a_random_program_equals_the_plain_one(seed):
-    backend = BACKENDS[-1] if seed % 8 == 0 else "cpu"
+    backend = BACKENDS[-1] if seed % 16 == 0 else "cpu" if seed % 2 else "numpy"
     assert_as_numpy(*draw_program(Random(seed)), lambda f, xs: eqsat.jit(f, backend=backend)(*xs))
 
 

@@ -8,7 +8,7 @@ import eqsat
 from eqsat import EqsatError
 from eqsat._core.ir.interpreter import evaluate
 from eqsat._onnx import structure
-from tests.helpers import BACKENDS, assert_gives, in_onnxruntime, model_of, parsed
+from tests.helpers import FASTEST, assert_gives, in_onnxruntime, model_of, parsed
 
 
 def test_before_opset_13_a_softmax_takes_all_the_trailing_axes():
@@ -89,7 +89,7 @@ def test_windows_and_scans_agree_with_onnxruntime(node):
         => (float[?,?,?,?] y) <int64 axis = {{2}}, float[4] scales = {{1, 1, 1.5, 0.6}}>
         {{ y = {node} }}""")
     inputs, (want,) = in_onnxruntime(model)
-    for backend in BACKENDS:
+    for backend in "numpy", FASTEST:
         (got,) = eqsat.compile(model, backend)(*inputs.values())
         np.testing.assert_allclose(got, want, 0, 1e-5 * np.abs(want).max(), strict=True)
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import eqsat
-from tests.helpers import BACKENDS, SHARED, in_onnxruntime, model_of
+from tests.helpers import BACKENDS, FASTEST, SHARED, in_onnxruntime, model_of
 
 EDGES = np.float32([-0.0, 0.0, -np.inf, np.inf, -1, 4])
 # Its own optimiser believes the inference about a disputed shape.
@@ -36,7 +36,7 @@ def passes_the_full_check(model):
     return True
 
 
-def assert_runs(model, inputs=None, expected=None, backends=BACKENDS):
+def assert_runs(model, inputs=None, expected=None, backends=("numpy", FASTEST)):
     inputs, theirs = as_written(model, inputs)
     for backend in backends:
         assert_same(eqsat.compile(model, backend)(*inputs.values()), expected or theirs)

@@ -19,7 +19,10 @@ def cases():
 
 @pytest.mark.parametrize(
     ("device", "exact"),
-    [("h100", False), ("tiny", False), pytest.param("tiny", True, marks=pytest.mark.slow)],
+    [
+        ("h100", False),
+        *(pytest.param("tiny", exact, marks=pytest.mark.slow) for exact in (False, True)),
+    ],
 )
 def test_the_chosen_plan_is_right_and_no_dearer_than_the_unfused(device, exact):
     @seed(f"{device}{exact}")

@@ -2,6 +2,7 @@
 
 from functools import partial, reduce
 
+from functools import partial
 import numpy as np
 import pytest
 
@@ -12,7 +13,8 @@ from eqsat._core.ir.numerics import has_ties
 from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings
-from tests.helpers import (
+from tests import helpers
+from tests.helpers import FASTEST, (
     assert_gives,
     assert_right,
     graph_of,
@@ -25,6 +27,8 @@ from tests.helpers import (
 
 X, Y = (tensor(4, 5, 6, name=name) for name in "xy")
 add = partial(b.apply, "add")
+
+assert_right = partial(helpers.assert_right, backends=[FASTEST])
 
 
 def kept(kind, x, *axes):

@@ -10,7 +10,7 @@ from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat.runtime.cuda.codegen import generate, module_source
 from tests.cpu_helpers import FEATURES, assert_right_guarded
-from tests.helpers import BACKENDS, ROOT, SHARED, assert_right, planned, points
+from tests.helpers import BACKENDS, FASTEST, ROOT, SHARED, assert_right, planned, points
 from tests.machine_code import compiled
 from tests.test_split import fills_the_gpu
 
@@ -38,7 +38,9 @@ def test_all_the_graphs_are_there():
 @pytest.mark.parametrize("name", SUITE)
 def test_the_small_suite_is_right(name, device, exact):
     graph = suite_graph("small", name)
-    assert_right(graph, planned(graph, device, exact=exact))
+    # The CUDA of exact plans differs only in its rounding, which other tests cover.
+    backends = [FASTEST] if exact else BACKENDS
+    assert_right(graph, planned(graph, device, exact=exact), backends=backends)
 
 
 @pytest.mark.parametrize("features", FEATURES)
