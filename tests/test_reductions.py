@@ -2,7 +2,6 @@
 
 from functools import partial, reduce
 
-from functools import partial
 import numpy as np
 import pytest
 
@@ -14,9 +13,9 @@ from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings
 from tests import helpers
-from tests.helpers import FASTEST, (
+from tests.helpers import (
+    FASTEST,
     assert_gives,
-    assert_right,
     graph_of,
     parsed,
     planned,
