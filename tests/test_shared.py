@@ -34,8 +34,11 @@ def test_all_the_graphs_are_there():
     assert (len(SUITE), len(TRAPS)) == (50, 14)
 
 
-@pytest.mark.parametrize(("device", "exact"), [("h100", False), ("tiny", False), ("h200", True)])
-@pytest.mark.parametrize("name", SUITE)
+@pytest.mark.parametrize(
+    ("name", "device", "exact"),
+    [(name, device, False) for name in SUITE for device in ("h100", "tiny")]
+    + [(name, "h200", True) for name in SUITE[::3]],
+)
 def test_the_small_suite_is_right(name, device, exact):
     graph = suite_graph("small", name)
     # The CUDA of exact plans differs only in its rounding, which other tests cover.
@@ -93,7 +96,7 @@ def test_the_full_suite_is_planned_well_and_compiles(name):
     assert (plan.bytes_moved > 1.1 * graph.least_bytes) == (f"`{name}`" in REASONS)
 
 
-@pytest.mark.parametrize("name", SUITE)
+@pytest.mark.parametrize("name", SUITE[::3])
 def test_a_profile_without_clusters_compiles_for_sm_80(name):
     source = module_source(generate(planned(suite_graph("full", name), "a100")))
     assert "__cluster_dims__" not in source

@@ -28,8 +28,10 @@ def torch(caplog):
         yield torch
 
 
-def compiled(torch, function, backend=FASTEST, **options):
-    return torch.compile(function, backend="eqsat", options={"backend": backend}, **options)
+def compiled(torch, function, backend=FASTEST, device=None, **options):
+    return torch.compile(
+        function, backend="eqsat", options={"backend": backend, "device": device}, **options
+    )
 
 
 def kernels(caplog):

@@ -98,7 +98,9 @@ def test_through_torch_compile(torch, caplog, name):  # noqa: F811
     spelling = import_module("namespaces").torch_namespace()
     inputs = Signature(graph).draw()
     tensors = [like(torch.empty(0), x).to(DEVICE) for x in inputs]
-    result = compiled(torch, lambda *xs: body(spelling, *xs), fullgraph=True)(*tensors)
+    result = compiled(torch, lambda *xs: body(spelling, *xs), device="h100", fullgraph=True)(
+        *tensors
+    )
     outputs = [native(y.cpu()) for y in (result if isinstance(result, tuple) else [result])]
     assert_as_from_onnx(graph, inputs, outputs, kernels(caplog))
     assert all("next to nothing" in line for line in caplog.messages if line.startswith("left"))
