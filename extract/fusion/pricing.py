@@ -6,10 +6,10 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from eqsat._core.plan.kernel import Buffer, Kernel
+from eqsat._core.plan.kernel import Kernel
 from eqsat._core.plan.plan import Bundle, Copy, Segment, Step, Work
 from eqsat._core.plan.products import Product
-from eqsat._core.plan.renaming import renamed, renamed_kernel
+from eqsat._core.plan.renaming import renamed, renumbered
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.plugins import failure, name_of
 from eqsat.extract._profile import Profile
@@ -58,9 +58,7 @@ class Pricer:
         if not isinstance(work, Kernel):
             return self.price(work)
         own = (*work.inputs, *work.outputs)
-        plain = {buffer: Buffer(i, buffer.dtype, buffer.size) for i, buffer in enumerate(own)}
-        step = self.price(renamed_kernel(work, plain.__getitem__))
-        return renamed(step, lambda buffer: own[buffer.number])
+        return renamed(self.price(renumbered(work)), lambda buffer: own[buffer.number])
 
     def without(self, work: Work) -> "Pricer":
         """The same prices, but no step may make the outputs of `work` from its inputs."""

@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 from eqsat._core.cpu.schedule import Loops
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.plan.kernel import Buffer, Kernel
+from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Plan, Step, Work
 from eqsat._core.plan.products import Product
-from eqsat._core.plan.renaming import renamed_kernel
+from eqsat._core.plan.renaming import renumbered
 from eqsat.runtime._arena import Arena, arena_of
 from eqsat.runtime.cpu import blas, panels
 from eqsat.runtime.cpu.codegen import Routine, generate
@@ -34,7 +34,7 @@ def jobs_of(plan: Plan, isa: InstructionSet) -> tuple[list[Job], Arena]:
     def jobs(step: Step, number: int) -> Iterator[Job]:
         if isinstance(work := step.work, Product):
             a, b, result = work.tensors
-            plain = type(work)(*(x._replace(buffer=_numbered(x.buffer, 0)) for x in work.tensors))
+            plain = type(work)(*(x._replace(buffer=_anonymous(x.buffer)) for x in work.tensors))
             arguments: tuple[Argument, ...] = a.buffer, b.buffer, result.buffer, a.buffer.dtype
             generate_product, limit = blas.generate_product, blas.MAX_CALLERS
             if isinstance(work, panels.PanelProduct):
@@ -46,7 +46,7 @@ def jobs_of(plan: Plan, isa: InstructionSet) -> tuple[list[Job], Arena]:
             yield Job(known[plain], arguments, chunks, number)
         for kernel, schedule in step.segments:
             assert isinstance(schedule, Loops), "the plan is for another target"
-            if (key := (_renumbered(kernel), schedule)) not in known:
+            if (key := (renumbered(kernel), schedule)) not in known:
                 known[key] = generate(*key, plan.always_round, isa)
             yield Job(known[key], (*kernel.inputs, *kernel.outputs), schedule.chunks, number)
 
@@ -64,10 +64,5 @@ def listings(plan: Plan) -> dict[Work, str]:
     return found
 
 
-def _numbered(buffer: Buffer, number: int) -> Buffer:
-    return Buffer(number, buffer.dtype, buffer.size)
-
-
-def _renumbered(kernel: Kernel) -> Kernel:
-    own = (*kernel.inputs, *kernel.outputs)
-    return renamed_kernel(kernel, lambda buffer: _numbered(buffer, own.index(buffer)))
+def _anonymous(buffer: Buffer) -> Buffer:
+    return Buffer(0, buffer.dtype, buffer.size)

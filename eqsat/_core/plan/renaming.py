@@ -48,3 +48,10 @@ def renamed_kernel(kernel: Kernel, new: Renaming) -> Kernel:
             made[scalar] = with_operands(scalar, *operands)
     stores = (replace(s, buffer=new(s.buffer), value=made[s.value]) for s in kernel.stores)
     return Kernel(tuple(stores))
+
+
+def renumbered(kernel: Kernel) -> Kernel:
+    """On buffers numbered from 0, the inputs first, so that kernels which are alike are equal."""
+    own = (*kernel.inputs, *kernel.outputs)
+    plain = {buffer: Buffer(i, buffer.dtype, buffer.size) for i, buffer in enumerate(own)}
+    return renamed_kernel(kernel, plain.__getitem__)

@@ -12,7 +12,7 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, TensorType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.interpreter import constant_value
-from eqsat._core.support.errors import EqsatError, NotConstantError, NotModelledError, ShapeError
+from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError
 from eqsat._onnx.export.disputes import POOLS, is_disputed
 from eqsat._onnx.importer import SMALL, Importer, Scope, lookup, taken_branch
 from eqsat._onnx.model import Model
@@ -116,7 +116,7 @@ class _Keeper(Importer):
         call = Call(node, [origin.operands.get(name) for name in node.input], opset)
         unshaped = [onnx.TypeProto()] * len(node.output)
         if node.domain in STANDARD_DOMAINS:
-            with contextlib.suppress(NotModelledError, NotConstantError):
+            with contextlib.suppress(NotModelledError):
                 if (taken := self._decided(node.op_type, call, scope)) is not None:
                     return taken
             if node.input and is_disputed(node.op_type, call):
