@@ -6,14 +6,16 @@ question, and the second rewrites the matches whose question has an answer.
 """
 
 import dataclasses
+import functools
 import itertools
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from eqsat._core.egraph.analysis import UNMASKED
+from eqsat._core.egraph.evaluation import Block, Program
 from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import FACTORS, Equation, Mark
 from eqsat._core.egraph.symbols import (
@@ -23,10 +25,20 @@ from eqsat._core.egraph.symbols import (
     Symbol,
     Unknown,
     symbols_in,
-    value_of,
 )
 from eqsat._core.egraph.terms import Property, Tensor, Term, having
 from eqsat._core.ir.ops import Op
+
+
+class _Code(NamedTuple):
+    """What Python works out for a match, in this order."""
+
+    program: Program
+    shape_guards: list[Block]
+    per: Block
+    guards: list[Block]
+    options: Block
+    results: Block
 
 
 class CompiledEquation:
@@ -83,8 +95,8 @@ class CompiledEquation:
             # An op that does nothing would go on matching as a loop on its own operand.
             self._actions.append(f"(subsume {self._calls[equation._left]})")
 
-        self._guards = [*self._shape_guards, *self._guards]
-        wanted = [*self._guards, *self._results.values(), *self._match_limit.per]
+        guards = [*self._shape_guards, *self._guards]
+        wanted = [*guards, *self._results.values(), *self._match_limit.per]
         used = list(symbols_in(wanted, self._defined))
         for symbol in used:
             if isinstance(symbol, Unknown) and not self._is_bound(symbol):
@@ -96,34 +108,43 @@ class CompiledEquation:
     @property
     def asks(self) -> bool:
         """Whether a match needs an answer from Python."""
-        return bool(self._guards or self._results or self._match_limit.per)
+        return bool(self._shape_guards or self._guards or self._results or self._match_limit.per)
 
     def answers(self, question: Sequence[Any], factors: Factors) -> list[list[Any]]:
         """The computed attributes for one match: no row if a guard fails, one for each choice."""
-        known: dict[Symbol, Any] = dict(zip(self._asked, question, strict=True))
-        known[FACTORS] = factors
+        code = self._code
+        slots = code.program.slots(*self._choices, factors, *question)
         try:
-            if not all(value_of(guard, known, self._defined) for guard in self._shape_guards):
+            if not all(guard.run(slots)[0] for guard in code.shape_guards):
                 return []
-            share = tuple(
-                value_of(symbol, known, self._defined) for symbol in self._match_limit.per
-            )
+            share = tuple(code.per.run(slots))
             is_spent = self._matched[share] >= self._limit or self._matches_left <= 0
             if is_spent and self.has_met_limit:
                 return []
-            if not all(value_of(guard, known, self._defined) for guard in self._guards):
+            if not all(guard.run(slots)[0] for guard in code.guards):
                 return []
-            options = [value_of(choice._options, known, self._defined) for choice in self._choices]
             rows = []
-            for picked in itertools.product(*options):
-                values = known | dict(zip(self._choices, picked, strict=True))
-                rows.append([value_of(x, values, self._defined) for x in self._results.values()])
+            for picked in itertools.product(*code.options.run(slots)):
+                slots[: len(picked)] = picked
+                rows.append(code.results.run(slots))
         except DoesNotApply:
             return []
         self.has_met_limit |= is_spent and bool(rows)
         self._matched[share] += 1
         self._matches_left -= 1
         return [] if is_spent else rows
+
+    @functools.cached_property
+    def _code(self) -> "_Code":
+        program = Program([*self._choices, FACTORS, *self._asked], self._defined)
+        return _Code(
+            program,
+            [program.block([guard]) for guard in self._shape_guards],
+            program.block(self._match_limit.per),
+            [program.block([guard]) for guard in self._guards],
+            program.block(choice._options for choice in self._choices),
+            program.block(self._results.values()),
+        )
 
     def asking(self, label: str, ruleset: str) -> list[str]:
         """The commands that record each match's question, in the ruleset `ask_RULESET`."""

@@ -16,8 +16,8 @@ from eqsat._core.index.expressions import (
     Variable,
     constant,
     factorings,
-    total,
     variable,
+    weighted,
 )
 from eqsat._core.plan.kernel import Buffer
 
@@ -171,7 +171,7 @@ def _substitute(index: Index, values: tuple[tuple[str, Index], ...]) -> Index:
         replaced: Index = atom.redo(operand)
         return replaced
 
-    return total([constant(index.offset), *(replace(atom) * k for atom, k in index.terms)])
+    return weighted([(replace(atom), k) for atom, k in index.terms], index.offset)
 
 
 def _clamp_whole_vectors(index: Index, low: int, high: int) -> Index:

@@ -7,9 +7,9 @@ agree with Python's. Every simplification keeps the value; one that is missed co
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
@@ -19,115 +19,104 @@ from eqsat._core.ir.dtypes import Shape
 from eqsat._core.support.dag import Interned
 
 
-@dataclass(frozen=True, eq=False)
-class Variable(metaclass=Interned):
-    name: str
-    size: int
+class _Atom(metaclass=Interned):
+    bounds: tuple[int, int]  # Its least and its greatest value.
+    text: str
 
-    @property
-    def bounds(self) -> tuple[int, int]:
-        return 0, self.size - 1
-
-    def __str__(self) -> str:
-        return self.name
+    def __repr__(self) -> str:
+        return self.text
 
 
-@dataclass(frozen=True, eq=False)
-class Quotient(metaclass=Interned):
-    of: Index
-    by: int
+class Variable(_Atom):
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.size = name, size
+        self.bounds, self.text = (0, size - 1), name
 
-    @property
-    def bounds(self) -> tuple[int, int]:
-        return self.of.low // self.by, self.of.high // self.by
+
+class Quotient(_Atom):
+    __match_args__ = ("of", "by")
+
+    def __init__(self, of: Index, by: int) -> None:
+        self.of, self.by = of, by
+        self.bounds, self.text = (of.low // by, of.high // by), f"{of.grouped} / {by}"
 
     def redo(self, operand: Any) -> Any:
         return operand // self.by
 
-    def __str__(self) -> str:
-        return f"{self.of.grouped} / {self.by}"
 
+class Remainder(_Atom):
+    __match_args__ = ("of", "by")
 
-@dataclass(frozen=True, eq=False)
-class Remainder(metaclass=Interned):
-    of: Index
-    by: int
-
-    @property
-    def bounds(self) -> tuple[int, int]:
-        return 0, self.by - 1
+    def __init__(self, of: Index, by: int) -> None:
+        self.of, self.by = of, by
+        self.bounds, self.text = (0, by - 1), f"{of.grouped} % {by}"
 
     def redo(self, operand: Any) -> Any:
         return operand % self.by
 
-    def __str__(self) -> str:
-        return f"{self.of.grouped} % {self.by}"
 
-
-@dataclass(frozen=True, eq=False)
-class Clamp(metaclass=Interned):
-    of: Index
-    bounds: tuple[int, int]
+class Clamp(_Atom):
+    def __init__(self, of: Index, bounds: tuple[int, int]) -> None:
+        self.of = of
+        self.bounds, self.text = bounds, f"clamp({of}, {bounds[0]}, {bounds[1]})"
 
     def redo(self, operand: Any) -> Any:
         if isinstance(operand, Index):
             return operand.clamp(*self.bounds)
-        return np.clip(operand, *self.bounds)
-
-    def __str__(self) -> str:
-        return f"clamp({self.of}, {self.bounds[0]}, {self.bounds[1]})"
+        return np.minimum(np.maximum(operand, self.bounds[0]), self.bounds[1])
 
 
 Atom: TypeAlias = Variable | Quotient | Remainder | Clamp
 Terms: TypeAlias = tuple[tuple[Atom, int], ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Index(metaclass=Interned):
     """Built with `constant`, `variable` and the operators. It prints as valid C."""
 
-    terms: Terms
-    offset: int
+    def __init__(self, terms: Terms, offset: int) -> None:
+        low = high = offset
+        for atom, k in terms:
+            low += k * atom.bounds[k < 0]
+            high += k * atom.bounds[k > 0]
+        self.terms, self.offset, self.low, self.high = terms, offset, low, high
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
-            return Index(self.terms, self.offset + other)
-        return total((self, other))
+            return Index(self.terms, self.offset + other) if other else self
+        return weighted(((self, 1), (other, 1)))
 
     __radd__ = __add__
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + other * -1
+        return self + -other if isinstance(other, int) else weighted(((self, 1), (other, -1)))
 
     def __mul__(self, factor: int) -> Index:
-        terms = tuple((atom, k * factor) for atom, k in self.terms) if factor else ()
+        if factor == 1:
+            return self
+        terms = tuple([(atom, k * factor) for atom, k in self.terms]) if factor else ()
         return Index(terms, self.offset * factor)
 
     __rmul__ = __mul__
 
     def __floordiv__(self, divisor: int) -> Index:
-        return _quotient(self, divisor)
+        if divisor == 1:
+            return self
+        return ZERO if self.low >= 0 and self.high < divisor else _quotient(self, divisor)
 
     def __mod__(self, divisor: int) -> Index:
-        return _remainder(self, divisor)
+        if divisor == 1:
+            return ZERO
+        return self if self.low >= 0 and self.high < divisor else _remainder(self, divisor)
 
     def clamp(self, low: int, high: int) -> Index:
-        low, high = (min(max(bound, low), high) for bound in (self.low, self.high))
+        low, high = min(max(self.low, low), high), min(max(self.high, low), high)
         if low == high:
             return constant(low)
         if (low, high) == (self.low, self.high):
             return self
         if isinstance(inner := self.sole_atom, Clamp):  # The bounds are now within the inner ones.
             return (inner.of + self.offset).clamp(low, high)
-        return _of(Clamp(self - self.low, (low - self.low, high - self.low))) + self.low
-
-    @cached_property
-    def low(self) -> int:
-        return self.offset + sum(k * atom.bounds[k < 0] for atom, k in self.terms)
-
-    @cached_property
-    def high(self) -> int:
-        return self.offset + sum(k * atom.bounds[k > 0] for atom, k in self.terms)
+        return _of(Clamp(self - self.low, (low - self.low, high - self.low)), self.low)
 
     @property
     def sole_atom(self) -> Atom | None:
@@ -177,7 +166,7 @@ class Index(metaclass=Interned):
 
     @cached_property
     def _text(self) -> str:
-        parts = [(k, str(atom) if abs(k) == 1 else f"{atom} * {abs(k)}") for atom, k in self.terms]
+        parts = [(k, x.text if abs(k) == 1 else f"{x.text} * {abs(k)}") for x, k in self.terms]
         if self.offset or not parts:
             parts.append((self.offset, str(abs(self.offset))))
         parts.sort(key=lambda part: part[0] < 0)
@@ -198,14 +187,21 @@ def variable(name: str, size: int) -> Index:
 
 
 def total(parts: Iterable[Index]) -> Index:
+    return weighted(zip(parts, itertools.repeat(1)))
+
+
+def weighted(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+    """The sum of each index times its weight."""
     multiples: dict[Atom, int] = {}
-    offset = 0
-    for part in parts:
-        offset += part.offset
+    for part, weight in parts:
+        offset += part.offset * weight
         for atom, k in part.terms:
-            multiples[atom] = multiples.get(atom, 0) + k
-    terms = sorted(((a, k) for a, k in multiples.items() if k), key=_largest_first)
-    return _rejoined(Index(tuple(terms), offset))
+            multiples[atom] = multiples.get(atom, 0) + k * weight
+    terms = [term for term in multiples.items() if term[1]]
+    if len(terms) < 2:
+        return Index(tuple(terms), offset)
+    index = Index(tuple(sorted(terms, key=_largest_first)), offset)
+    return _rejoined(index) if Remainder in map(type, multiples) else index
 
 
 def unravel(index: Index, shape: Shape) -> list[Index]:
@@ -214,11 +210,12 @@ def unravel(index: Index, shape: Shape) -> list[Index]:
 
 
 def ravel(coordinates: Sequence[Index], shape: Shape) -> Index:
-    return total(i * stride for i, stride in zip(coordinates, strides(shape), strict=True))
+    return weighted(zip(coordinates, strides(shape), strict=True))
 
 
-def strides(shape: Shape) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+@lru_cache(1 << 12)
+def strides(shape: Shape) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def factorings(index: Index, multiple: int) -> Iterator[tuple[int, Index, Index]]:
@@ -228,30 +225,38 @@ def factorings(index: Index, multiple: int) -> Iterator[tuple[int, Index, Index]
         g = math.gcd(g, k)
         if g == 1:
             return
-        whole, rest = _divided(index, g)
+        carry, rest = _divided(index, g)
         if rest.high < g:
-            yield g, whole, rest
+            yield g, _multiples(index, g, carry), rest
 
 
-def _of(atom: Atom) -> Index:
-    return Index(((atom, 1),), 0)
+def _of(atom: Atom, offset: int = 0) -> Index:
+    return Index(((atom, 1),), offset)
 
 
 def _largest_first(term: tuple[Atom, int]) -> tuple[int, str]:
-    return -abs(term[1]), str(term[0])
+    return -abs(term[1]), term[0].text
 
 
-def _divided(index: Index, k: int) -> tuple[Index, Index]:
-    """`index` as `k * whole + rest`, where the least value of `rest` is in `range(k)`."""
-    rest = Index(tuple(term for term in index.terms if term[1] % k), index.offset)
-    carry = rest.low // k
-    whole = Index(tuple((atom, m // k) for atom, m in index.terms if m % k == 0), carry)
-    return whole, rest - carry * k
+def _divided(index: Index, k: int) -> tuple[int, Index]:
+    """The terms that `k` does not divide, as `k * carry + rest`, with `rest.low` in `range(k)`."""
+    terms, low = [], index.offset
+    for atom, m in index.terms:
+        if m % k:
+            terms.append((atom, m))
+            low += m * atom.bounds[m < 0]
+    return low // k, Index(tuple(terms), index.offset - low // k * k)
+
+
+def _multiples(index: Index, k: int, carry: int) -> Index:
+    """The terms that `k` divides, divided by it, and `carry`."""
+    return Index(tuple([(atom, m // k) for atom, m in index.terms if m % k == 0]), carry)
 
 
 @lru_cache(1 << 16)
 def _quotient(index: Index, k: int) -> Index:
-    whole, rest = _divided(index, k)
+    carry, rest = _divided(index, k)
+    whole = _multiples(index, k, carry)
     if rest.high < k:
         return whole
     for g, multiple, _ in factorings(rest, k):
@@ -270,7 +275,7 @@ def _remainder(index: Index, k: int) -> Index:
     if rest.high < k:
         return rest
     for g, multiple, small in factorings(rest, k):
-        return multiple % (k // g) * g + small
+        return weighted(((multiple % (k // g), g), (small, 1)))
     match rest.sole_atom:
         case Remainder(of, by) if by == k or (by % k == 0 and not rest.offset):
             return (of + rest.offset) % k
@@ -281,12 +286,12 @@ def _remainder(index: Index, k: int) -> Index:
 def _rejoined(index: Index) -> Index:
     """Puts digits back together: `k * (e // k) + e % k` is `e`, under a further `%` as well."""
     for atom, scale in index.terms:
-        if len(index.terms) == 1 or not isinstance(atom, Remainder):
+        if not isinstance(atom, Remainder):
             continue
         k, upper = atom.by, atom.of // atom.by
-        without_lower = (index, _of(atom) * -scale)
-        if _contains(index, upper * (scale * k)):
-            return total((*without_lower, upper * (-scale * k), atom.of * scale))
+        if _contains(index, upper, scale * k):
+            digits = (_of(atom), -scale), (upper, -scale * k)
+            return weighted(((index, 1), *digits, (atom.of, scale)))
         for other, multiple in index.terms:
             if (
                 multiple == scale * k
@@ -294,9 +299,10 @@ def _rejoined(index: Index) -> Index:
                 and _contains(other.of, upper)
             ):
                 joined = ((other.of - upper) * k + atom.of) % (k * other.by)
-                return total((*without_lower, _of(other) * -multiple, joined * scale))
+                digits = (_of(atom), -scale), (_of(other), -multiple)
+                return weighted(((index, 1), *digits, (joined, scale)))
     return index
 
 
-def _contains(index: Index, part: Index) -> bool:
-    return bool(part.terms) and all(term in index.terms for term in part.terms)
+def _contains(index: Index, part: Index, times: int = 1) -> bool:
+    return bool(part.terms) and all((atom, k * times) in index.terms for atom, k in part.terms)

@@ -43,6 +43,7 @@ class DType(Enum):
         return self.name.lower()
 
     __repr__ = __str__
+    __hash__ = object.__hash__  # Enum's own runs in Python, and every type's hash needs it.
 
     @staticmethod
     def of(array: Array) -> DType:

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from eqsat._core.index.expressions import ZERO, Index, total, unravel
+from eqsat._core.index.expressions import ZERO, Index, unravel, weighted
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
 from eqsat._core.ir.functions import FUNCTIONS, NUMBERS, Function
 from eqsat._core.ir.reductions import Reduction
@@ -332,9 +332,7 @@ class Strided(Op):
 
     def flat_source(self, at: Index) -> Index:
         digits = unravel(at, tuple(count for count, _ in self.runs))
-        return (
-            total(i * stride for i, (_, stride) in zip(digits, self.runs, strict=True)) + self.start
-        )
+        return weighted(zip(digits, (stride for _, stride in self.runs), strict=True), self.start)
 
 
 @dataclass(frozen=True)

@@ -4,33 +4,46 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, ClassVar, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, TypeVar
+from weakref import ref
 
 _Node = TypeVar("_Node", bound=Hashable)
+
+
+class _Entry(ref[Any]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
+# A search makes millions of lookups, for which a WeakValueDictionary takes twice as long.
+_entries: dict[Hashable, _Entry] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def _forget(entry: _Entry, entries: Any = _entries, lock: Any = _lock) -> None:
+    """The defaults outlive this module's globals when Python exits."""
+    with lock:
+        if (newer := entries.pop(entry.key, entry)) is not entry:
+            entries[entry.key] = newer
 
 
 class Interned(type):
     """Makes equal arguments give the same instance, so equality and hashing are by identity."""
 
-    _instances: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
-    _lock = threading.RLock()
-
     def __call__(cls, *arguments: Any) -> Any:
-        key = (cls, *arguments)
-        if (instance := Interned._instances.get(key)) is None:
-            made = super().__call__(*arguments)
-            with Interned._lock:
-                instance = Interned._instances.setdefault(key, made)
+        key = cls, arguments
+        if (found := _entries.get(key)) is not None and (instance := found()) is not None:
+            return instance
+        entry = _Entry(made := type.__call__(cls, *arguments), _forget)
+        entry.key = key
+        with _lock:
+            if (instance := _entries.setdefault(key, entry)()) is None:
+                _entries[key], instance = entry, made
         return instance
-
-
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from another thread.
-    os.register_at_fork(
-        before=Interned._lock.acquire,
-        after_in_parent=Interned._lock.release,
-        after_in_child=Interned._lock.release,
-    )
 
 
 def postorder(
