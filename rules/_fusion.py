@@ -6,7 +6,7 @@ No e-node stands for a fused region. Each value is either loaded or inlined, and
 from collections.abc import Iterator
 
 from eqsat._core.egraph.factors import Factors
-from eqsat._core.egraph.rule import Equation, Group, MatchLimit, Stage, equal
+from eqsat._core.egraph.rule import Equation, Group, MatchLimit, Stage, equal, replaces
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import (
     Tensor,
@@ -20,6 +20,7 @@ from eqsat._core.egraph.terms import (
     load,
     lookup,
     position,
+    roll,
     row_reduce,
     select,
 )
@@ -27,7 +28,8 @@ from eqsat._core.index import access
 from eqsat._core.index.access import Access
 from eqsat._core.index.expressions import Variable
 from eqsat._core.ir.dtypes import Number, Shape
-from eqsat._core.ir.ops import Elementwise, Gather, Reduce, View
+from eqsat._core.ir.ops import Elementwise, Gather, Ranges, Reduce, View
+from eqsat.rules._concats import rotation
 
 rule = Group("fusion", Stage.INLINE)
 
@@ -74,6 +76,13 @@ def inline_concat(x: Tensor, y: Tensor, axis: int, a: Access) -> Iterator[Equati
     yield equal(element, select(fork.side, first, second), when=both, at_most=limit)
     yield equal(element, first, when=never(fork.reads_second), at_most=limit)
     yield equal(element, second, when=never(fork.reads_first), at_most=limit)
+
+
+@rule(stage=Stage.SIMPLIFY)
+def inline_as_roll(x: Tensor, tail: Ranges, head: Ranges, axis: int) -> Equation:
+    """Inlined as a concat, a roll would take two loads and a select where one load does."""
+    shift = rotation(x.shape, axis, tail, head)
+    return replaces(concat(x.slice(tail), x.slice(head), axis), roll(x, axis, shift))
 
 
 @rule

@@ -71,6 +71,7 @@ class Cuts:
         self._inlined: dict[int, list[Cut]] = {}
         self._domain = cache(self._smallest_domain)
         self._own_us, self._work = cache(self._own_time), cache(self._own_work)
+        self._load_cut = cache(self._cut)
 
     def stores(self, buffer: Buffer, rows: int | None = None) -> Iterator[Store]:
         """Ways to fill `buffer` from lower ranks, the most promising of each layout first."""
@@ -148,7 +149,7 @@ class Cuts:
         inlined = self._inlined.get(number, [])
         if loads and not worthwhile and all(len(cut.reads) > MAX_READS // 2 for cut in inlined):
             worthwhile = [min(loads, key=lambda load: buffers.rank[load.buffer])]
-        options = {cut.scalar: cut for cut in [*inlined, *map(self._cut, worthwhile)]}
+        options = {cut.scalar: cut for cut in [*inlined, *map(self._load_cut, worthwhile)]}
         return sorted(options.values(), key=lambda cut: cut.score)
 
     def _cuts_of(self, enode: ENode) -> Iterator[Cut]:

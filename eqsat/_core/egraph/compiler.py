@@ -91,8 +91,9 @@ class CompiledEquation:
         left, right = self._terms[equation._left], self._build(equation._right)
         if left != right:
             self._actions.append(f"(union {left} {right})")
-        if equation._left._operands == (equation._right,) and left != right:
-            # An op that does nothing would go on matching as a loop on its own operand.
+        # An op that does nothing would go on matching as a loop on its own operand.
+        does_nothing = equation._left._operands == (equation._right,) and left != right
+        if does_nothing or equation._retires_left:
             self._actions.append(f"(subsume {self._calls[equation._left]})")
 
         guards = [*self._shape_guards, *self._guards]

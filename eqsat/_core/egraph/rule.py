@@ -45,6 +45,7 @@ class Equation:
     _guards: tuple[object, ...]
     _given: tuple[Term, ...]
     _match_limit: MatchLimit
+    _retires_left: bool = False
 
     @functools.cached_property
     def _heads(self) -> frozenset[str]:
@@ -67,6 +68,11 @@ def equal(
     guards = when if isinstance(when, list | tuple) else [when]
     givens = (given,) if isinstance(given, Term) else tuple(given)
     return Equation(left, right, tuple(g for g in guards if g is not True), givens, at_most)
+
+
+def replaces(left: Term, right: Term) -> Equation:
+    """Like `equal`, but no rule matches the op at the top of `left` again. Extraction still may."""
+    return Equation(left, right, (), (), UNLIMITED, _retires_left=True)
 
 
 def infers(
