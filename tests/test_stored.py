@@ -67,7 +67,7 @@ def test_the_kept_plan_has_every_kind_of_row_and_every_op_can_be_saved():
     for number, tags in enumerate(encoding._FORMATS, 1):
         rows = json.loads(zipfile.ZipFile(KEPT / f"format{number}.plan").read("plan.json"))["rows"]
         assert {row[0] for row in rows} >= tags.keys()
-    assert set(ops.OPS) - encoding._TAGS.keys() == {ops.Opaque, ops.Rowwise}
+    assert set(ops.OPS) - encoding._TAGS.keys() == {ops.Convolution, ops.Opaque, ops.Rowwise}
 
 
 def test_no_field_is_lost_in_saving():

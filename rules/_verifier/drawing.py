@@ -9,6 +9,7 @@ import numpy as np
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
 from eqsat._core.ir import ops, strides
+from eqsat._core.ir.convolution import Window
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
 from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.reductions import REDUCTIONS
@@ -123,6 +124,17 @@ class Drawing:
             options.append(ops.Rowwise("flip", shape[-1], reference=lambda x: x[..., ::-1]))
             options.append(ops.Rowwise("last", 1, reference=lambda x: x[..., -1:]))
         return self.random.choice(options)
+
+    def convolution(self, result: Shape) -> tuple[ops.Convolution, list[Shape]]:
+        """One that gives this shape, and the shapes of its image, its filters and its bias."""
+        (batch, made, *positions), pick = result, self.random.randint
+        groups = self.random.choice([n for n in (1, 2, 3, made) if n and made % n == 0])
+        kernel, steps, gaps, image = (tuple(pick(1, n) for _ in positions) for n in (3, 2, 2, 4))
+        window = Window(steps, gaps, tuple(pick(0, 1) for _ in positions * 2))
+        op = ops.Convolution(window, groups, tuple(positions), is_transposed=self.chance(0.5))
+        depth = pick(1, 3)
+        w = (depth * groups, made // groups) if op.is_transposed else (made, depth)
+        return op, [(batch, depth * groups, *image), (*w, *kernel), (made,)]
 
     def cast(self, dtypes: Sequence[DType]) -> ops.Cast:
         """From the first of `dtypes`, and often to one of them. Only floats are cast implicitly."""

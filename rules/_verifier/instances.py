@@ -155,7 +155,7 @@ class _Attempt:
 
     def _op(self, term: Term, wish: TensorType, firm: bool) -> Node:
         kind, symbol = _KINDS[str(term._head)], term._attributes[0]
-        if kind in (ops.Map, ops.Concat, ops.MatMul, ops.Gather):
+        if kind in (ops.Map, ops.Concat, ops.MatMul, ops.Convolution, ops.Gather):
             op, operands = getattr(self, f"_{kind.__name__.lower()}")(term, wish, firm)
         elif term._operands:
             op, operands = self._unary(term, kind, wish, firm)
@@ -268,6 +268,13 @@ class _Attempt:
             :: -1 if op.transpose_b else 1
         ]
         return op, [a, self._build(right, TensorType(a.dtype, (*stack, *matrix)), True)]
+
+    def _convolution(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
+        _require(wish.dtype.is_float and len(wish.shape) > 2)
+        op, shapes = self._draw.convolution(wish.shape)
+        pairs = zip(term._operands, shapes, strict=True)
+        built = [self._build(x, TensorType(wish.dtype, shape), True) for x, shape in pairs]
+        return self._bind(term._attributes[0], op), built
 
     def _gather(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
         draw, (table, picks) = self._draw, term._operands

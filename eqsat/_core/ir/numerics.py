@@ -111,7 +111,7 @@ def tolerance(output: Node) -> float:
 
 
 def network_factor(path: Sequence[Node]) -> int:
-    layers = sum(isinstance(node.op, ops.MatMul | ops.Opaque) for node in path)
+    layers = sum(isinstance(node.op, ops.MatMul | ops.Convolution | ops.Opaque) for node in path)
     return 10 if layers >= NETWORK_MATMULS else 1
 
 
@@ -202,4 +202,6 @@ def _inherited(op: ops.Op, result: Array, values: list[Array], sizes: list[Array
         case ops.MatMul():
             a, b = op.transposed(*sizes)
             return a.max(-1, keepdims=True) * b.max(-2, keepdims=True)
+        case ops.Convolution():
+            return np.maximum(sizes[0].max() * sizes[1].max(), sizes[2].max())
     return 0.0

@@ -2,6 +2,7 @@
 
 Nothing is implicit here: operands of an elementwise op have one shape, a broadcast keeps the rank,
 a reduction keeps its axes at size 1, and axes are sorted and non-negative. `builder` adds the rest.
+Sizes may be open (`index/sizes.py`), but only an op whose sizes are known can be evaluated.
 """
 
 from __future__ import annotations
@@ -17,9 +18,14 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from eqsat._core.index.expressions import ZERO, Index, unravel, weighted
+from eqsat._core.ir.convolution import Window, convolved, scattered
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import dimensions_in, if_positive, is_open
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
 from eqsat._core.ir.functions import FUNCTIONS, NUMBERS, Function
+from eqsat._core.ir.ranges import count_of, last_of
 from eqsat._core.ir.reductions import Reduction
+from eqsat._core.ir.requirements import broadcast_size, require_at_least, require_equal
 from eqsat._core.support.errors import NotConstantError, NotModelledError, ShapeError
 from eqsat._core.support.storage import in_chunks
 
@@ -134,6 +140,25 @@ class Iota(Op):
 
 
 @dataclass(frozen=True)
+class Sizes(Op):
+    """A few integers that open dimensions decide, such as a tensor's shape."""
+
+    ARITIES = (0,)
+    values: tuple[int, ...]  # In row-major order.
+    type: TensorType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+    def evaluate(self, *operands: Array) -> Array:
+        known = np.array(list(map(int, self.values)), np.int64)
+        return convert(known, self.type.dtype).reshape(self.type.shape)
+
+    def __str__(self) -> str:
+        return f"sizes<{', '.join(map(str, self.values))}>"
+
+
+@dataclass(frozen=True)
 class Map(Op):
     """A row of `FUNCTIONS`, applied element by element."""
 
@@ -195,9 +220,13 @@ class Reshape(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        fits = min(self.shape, default=0) >= 0 and math.prod(self.shape) == x.size
-        if not fits:
-            raise ShapeError(f"cannot reshape {x} to {list(self.shape)}")
+
+        def fault() -> str:
+            return f"cannot reshape {x} to {list(self.shape)}"
+
+        for size in self.shape:
+            require_at_least(size, 0, fault)
+        require_equal(math.prod(self.shape), x.size, fault)
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -254,11 +283,15 @@ class Broadcast(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        fits = len(x.shape) == len(self.shape) and all(
-            old in (1, new) and new >= 0 for old, new in zip(x.shape, self.shape, strict=True)
-        )
-        if not fits:
-            raise ShapeError(f"cannot broadcast {x} to {list(self.shape)}")
+
+        def fault() -> str:
+            return f"cannot broadcast {x} to {list(self.shape)}"
+
+        if len(x.shape) != len(self.shape):
+            raise ShapeError(fault())
+        for old, new in zip(x.shape, self.shape, strict=True):
+            require_at_least(new, 0, fault)
+            require_equal(broadcast_size(old, new, fault), new, fault)
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -276,13 +309,9 @@ class Slice(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        fits = len(self.ranges) == len(x.shape) and all(
-            not taken or (0 <= taken[0] < size and 0 <= taken[-1] < size)
-            for taken, size in zip(self.ranges, x.shape, strict=True)
-        )
-        if not fits:
+        if len(self.ranges) != len(x.shape) or not all(map(_is_inside, self.ranges, x.shape)):
             raise ShapeError(f"{self} reaches outside {x}")
-        return TensorType(x.dtype, tuple(map(len, self.ranges)))
+        return TensorType(x.dtype, tuple(map(count_of, self.ranges)))
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(operands[0][tuple(map(as_slice, self.ranges))])
@@ -292,6 +321,13 @@ class Slice(Op):
 
     def __str__(self) -> str:
         return f"slice<{', '.join(f'{r.start}:{r.stop}:{r.step}' for r in self.ranges)}>"
+
+
+def _is_inside(taken: range, size: int) -> bool:
+    if count_of(taken) == 0:
+        return True
+    low, high = (taken.start, last_of(taken))[:: 1 if taken.step > 0 else -1]
+    return low >= 0 and high < size
 
 
 def as_slice(positions: range) -> slice:
@@ -314,11 +350,18 @@ class Strided(Op):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        fits = math.prod(self.shape) == math.prod(count for count, _ in self.runs) > 0
-        reaches = [(count - 1) * stride for count, stride in self.runs]
-        low = self.start + sum(reach for reach in reaches if reach < 0)
-        if not (fits and 0 <= low < x.size - sum(map(abs, reaches))):
-            raise ShapeError(f"{self} reaches outside {x}")
+        size, ends = math.prod(self.shape), [self.start, self.start]
+        for count, stride in self.runs:
+            ends[at_least(stride, 0) or not stride <= 0] += (count - 1) * stride
+
+        def fault() -> str:
+            return f"{self} reaches outside {x}"
+
+        require_equal(size, math.prod(count for count, _ in self.runs), fault)
+        # An open view may be empty, and then it reads nothing.
+        low, room = (if_positive(n, dimensions_in(size)) for n in (ends[0], x.size - ends[1]))
+        if size == 0 or low < 0 or room <= 0:
+            raise ShapeError(fault())
         return TensorType(x.dtype, self.shape)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -345,12 +388,18 @@ class Concat(Op):
     def infer(self, *operands: TensorType) -> TensorType:
         if not 0 <= self.axis < len(operands[0].shape):
             raise ShapeError(f"{operands[0]} has no axis {self.axis}")
-        others = {(x.dtype, resized(x.shape, self.axis, 0), len(x.shape)) for x in operands}
-        if len(others) != 1:
-            raise ShapeError(
+
+        def fault() -> str:
+            return (
                 f"concat on axis {self.axis} needs the other axes and the types to agree, "
                 f"got {_listed(list(dict.fromkeys(operands)))}"
             )
+
+        if len({(x.dtype, len(x.shape)) for x in operands}) != 1:
+            raise ShapeError(fault())
+        first, *others = dict.fromkeys(resized(x.shape, self.axis, 0) for x in operands)
+        for a, b in (pair for other in others for pair in zip(first, other, strict=True)):
+            require_equal(a, b, fault)
         size = sum(x.shape[self.axis] for x in operands)
         return TensorType(operands[0].dtype, resized(operands[0].shape, self.axis, size))
 
@@ -374,7 +423,7 @@ class Gather(Op):
         signed = positions.dtype in (DType.I32, DType.I64)
         if not signed:
             raise ShapeError(f"gather needs i32 or i64 indices, got {positions}")
-        if positions.size and not x.shape[self.axis]:
+        if x.shape[self.axis] == 0 and positions.size:
             raise ShapeError(f"cannot gather from the empty {x}")
         shape = (*x.shape[: self.axis], *positions.shape, *x.shape[self.axis + 1 :])
         return TensorType(x.dtype, shape)
@@ -386,6 +435,11 @@ class Gather(Op):
 
 
 def check_positions(positions: Array, size: int) -> None:
+    if is_open(size):
+        for position in map(int, (positions.min(), positions.max()) if positions.size else ()):
+            fault = f"the gather index {position} is outside an axis of size {size!s}"
+            require_at_least(size, max(position + 1, -position), fault.__str__)
+        return
     outside = positions[(positions < -size) | (positions >= size)]
     if outside.size:
         raise ShapeError(f"the gather index {outside[0]} is outside an axis of size {size}")
@@ -446,8 +500,7 @@ class MatMul(Op):
             raise ShapeError(f"cannot multiply {a} by {b}")
         m, k = a.shape[-2:][:: -1 if self.transpose_a else 1]
         depth, n = b.shape[-2:][:: -1 if self.transpose_b else 1]
-        if k != depth:
-            raise ShapeError(f"cannot multiply {a} by {b}")
+        require_equal(k, depth, lambda: f"cannot multiply {a} by {b}")
         dtype = a.dtype.compute if self.widens else a.dtype
         return TensorType(dtype, (*broadcast_shape(a.shape[:-2], b.shape[:-2]), m, n))
 
@@ -462,6 +515,36 @@ class MatMul(Op):
         flags = {"a.T": self.transpose_a, "b.T": self.transpose_b, "widens": self.widens}
         named = ", ".join(name for name, is_set in flags.items() if is_set)
         return f"matmul<{named}>" if named else "matmul"
+
+
+@dataclass(frozen=True)
+class Convolution(Op):
+    """Of an image, by filters, plus a bias. It stays whole only in a model that is written back."""
+
+    ARITIES = (3,)
+    window: Window
+    groups: int
+    positions: Shape  # The result's sizes after its channels.
+    is_transposed: bool = False
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, w, bias = operands
+        fits = x.dtype.is_float and x.dtype is w.dtype is bias.dtype
+        if fits and len(x.shape) == len(w.shape) == len(self.positions) + 2:
+            own, other = w.shape[0], w.shape[1] * self.groups
+            read, made = (own, other) if self.is_transposed else (other, own)
+            if (x.shape[1], bias.shape, own % self.groups) == (read, (made,), 0):
+                return TensorType(x.dtype, (x.shape[0], made, *self.positions))
+        raise ShapeError(f"cannot convolve {x} with {w} and {bias} in {self.groups} groups")
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, w, bias = operands
+        slide = scattered if self.is_transposed else convolved
+        y = slide(x, w, self.window, self.groups, self.positions)
+        return np.asarray(y + bias.reshape(-1, *(1 for _ in self.positions)))
+
+    def __str__(self) -> str:
+        return "conv_transpose" if self.is_transposed else "conv"
 
 
 @dataclass(frozen=True, eq=False)
@@ -501,7 +584,6 @@ class Opaque(Op):
     type: TensorType
     origin: Any = None
     output: int | None = None  # It picks that result of its one operand, which has several.
-    absorbs_padding: bool = False  # It could put zeros around its first operand by itself.
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.type
@@ -513,23 +595,30 @@ class Opaque(Op):
         return self.name
 
 
+def varies(op: Op) -> bool:
+    """Whether its result is unknown before a call, even where its operands and its shape are not."""
+    return isinstance(op, Input | Opaque | Rowwise | Sizes)
+
+
 def reads_nothing(op: Op, operands: Sequence[TensorType], result: TensorType) -> bool:
-    """Whether an op has operands, and yet its result depends on no element of them."""
-    return bool(operands) and not (
-        result.size and (operands[0].size or not isinstance(op, Reduce | MatMul))
+    """Whether an op has operands, and yet at no size does its result depend on their elements."""
+    return bool(operands) and (
+        result.size == 0 or (operands[0].size == 0 and isinstance(op, Reduce | MatMul))
     )
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
     """NumPy's broadcasting, without its limits on rank and size."""
+
+    def fault() -> str:
+        return f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}"
+
     rank = max(map(len, shapes))
-    result = []
-    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        wide = set(sizes) - {1}
-        if len(wide) > 1:
-            raise ShapeError(f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
-        result.append(max(wide, default=1))
-    return tuple(result)
+    result = (1,) * rank
+    for shape in dict.fromkeys(shapes):
+        sizes = zip(result, (1,) * (rank - len(shape)) + shape, strict=True)
+        result = tuple([broadcast_size(a, b, fault) for a, b in sizes])
+    return result
 
 
 Elementwise: TypeAlias = Map | Cast

@@ -55,7 +55,7 @@ def _traits(op: ops.Op) -> Hashable:
         case ops.Rowwise():
             return op.name, op.width
         case ops.Opaque():
-            return op.name, op.output, op.absorbs_padding
+            return op.name, op.output
     return op
 
 
@@ -131,7 +131,7 @@ def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Nod
         last_read |= dict.fromkeys(read, place[node])
         if isinstance(node.op, ops.MatMul):
             multiplied_until |= {x: place[node] for x in read if place[node] < place[x] + NEAR}
-        if isinstance(node.op, ops.MatMul | ops.Opaque):
+        if isinstance(node.op, ops.MatMul | ops.Convolution | ops.Opaque):
             stored.update(read)
     start = busy_until = needed_until = 0
     for i, node in enumerate(computed):

@@ -16,7 +16,6 @@ from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError
 from eqsat._onnx.export.disputes import has_disputed_shape, has_disputed_values, may_run_regardless
-from eqsat._onnx.export.idioms import absorbs_padding
 from eqsat._onnx.importer import OLDEST_OPSET, SMALL, Environment, Importer, lookup, taken_branch
 from eqsat._onnx.model import Model
 from eqsat._onnx.ops.call import Call, dtype_of, is_constant, type_proto
@@ -177,7 +176,7 @@ class _BarrierImporter(Importer):
         """Without `types`, nothing is known of its results."""
         name = origin.proto.op_type
         types = [onnx.TypeProto()] * len(origin.proto.output) if types is None else types
-        op = ops.Opaque(name, UNKNOWN, origin, absorbs_padding=absorbs_padding(origin.proto))
+        op = ops.Opaque(name, UNKNOWN, origin)
         whole = Node(op, tuple(origin.operands.values()), UNKNOWN)
         return [self._opaque(name, declared, None, i, whole) for i, declared in enumerate(types)]
 

@@ -146,8 +146,6 @@ class Lowerings:
             return origin if isinstance(origin, str) else onnx_builder.again(origin, inputs)
 
         self.lowerings.append(Lowering(0.0, number, tuple(operands), write, True))
-        for inner, pads in unpadded(self._egraph, operands[0]) if op.absorbs_padding else ():
-            self._add(0.0, number, [inner, *operands[1:]], _padding(op, pads))
 
     def _space_to_depth(self, view: ops.Strided, number: int, source: int) -> None:
         shape = self._types[source].shape
