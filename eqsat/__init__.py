@@ -11,12 +11,13 @@ from eqsat._core.support.errors import EqsatError
 
 if TYPE_CHECKING:
     from eqsat._api import EGraph, compile, optimize, saturate
-    from eqsat._program import Program, load
+    from eqsat._open_program import load
+    from eqsat._program import Program
     from eqsat._trace.decorator import jit
 
 __all__ = ["EGraph", "EqsatError", "Program", "compile", "jit", "load", "optimize", "saturate"]
 
-_HOMES = {"Program": "_program", "load": "_program", "jit": "_trace.decorator"}
+_HOMES = {"Program": "_program", "load": "_open_program", "jit": "_trace.decorator"}
 
 
 def __getattr__(name: str) -> object:

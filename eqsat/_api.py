@@ -6,9 +6,11 @@ from pathlib import Path
 
 import onnx
 
+from eqsat._core.index.sizes import is_open
 from eqsat._core.support.progress import status_line
-from eqsat._onnx.importer import import_model
+from eqsat._onnx.importer import import_model, open_model
 from eqsat._onnx.model import read_model
+from eqsat._open_program import compiled_open
 from eqsat._optimizer import Search, extract, search
 from eqsat._program import Program
 from eqsat._settings import PathLike, Settings, settings_of
@@ -41,7 +43,7 @@ def compile(
         backend: `"cuda"`, `"cpu"`, `"emulate"`, `"numpy"`, or `"auto"`: cuda on a GPU, else cpu.
         device: The profile to plan for, or its file. By default this machine's on the cpu back
             end. On the others, or with a cost model of your own, the GPU at hand, else `"h100"`.
-        dims: A size for each named dimension of the inputs.
+        dims: Sizes for named dimensions of the inputs. The others take any size at each call.
         exact: Use only rules that keep the bits, and round after every 16-bit op.
         input_shapes: Whole shapes by input name, for dimensions that have no name.
         disable: Names of rules, or of groups of rules, to leave out.
@@ -67,7 +69,10 @@ def compile(
         chosen,
         effort,
     )
-    graph = import_model(read_model(path), dims, input_shapes)
+    model = open_model(read_model(path), dims, input_shapes)
+    if any(is_open(*shape) for shape in model.shapes.values()):
+        return compiled_open(model, settings, chosen)
+    graph = model.trace(list(model.shapes.values()))
     return Program(graph, cached_plan(graph, settings), chosen, settings.threads)
 
 
@@ -142,15 +147,19 @@ def optimize(
     """A model that computes the same with less data movement, for any runtime.
 
     With `output` it is written there too, and external weights go to a file beside it. Without,
-    the result holds all its weights. The other arguments are those of `eqsat.compile`.
+    the result holds all its weights. Dimensions that are not bound stay open.
+    The other arguments are those of `eqsat.compile`.
     """
     # A cached plan should not wait for these to load.
+    from eqsat._onnx.export.barriers import import_around_barriers
     from eqsat._onnx.export.saving import in_memory, save
     from eqsat._rewriter import rewrite
 
     settings = settings_of(None, exact, disable, rules, time_limit, effort=effort)
     with status_line() as progress:
-        done = rewrite(read_model(model), dims or {}, input_shapes or {}, settings, progress)
+        source = read_model(model)
+        imported = import_around_barriers(source, dims or {}, input_shapes or {})
+        done = rewrite(source, imported, settings, progress)
     if output is None:
         return in_memory(done.model, done.imported, done.onnx_builder)
     return save(done.model, done.imported, done.onnx_builder, Path(output), lambda _: None)

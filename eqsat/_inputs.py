@@ -1,14 +1,17 @@
 """A graph's input arrays: checking those that a user gives, or drawing some."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from eqsat._core.index.sizes import smaller
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, convert
-from eqsat._core.ir.graph import Graph, Node, upstream
-from eqsat._core.ir.interpreter import evaluate
+from eqsat._core.ir.graph import Graph, Node, breadth_first, upstream
+from eqsat._core.ir.interpreter import constant_value, evaluate
+from eqsat._core.substitution import Substitution
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime.cuda.backend import is_gpu_array
 
@@ -18,6 +21,23 @@ class Signature:
         self._inputs = list(zip(graph.input_names, graph.inputs, strict=True))
         self._table_sizes = _table_sizes(graph)
         self._computed = [node for node in self._table_sizes if node.operands and _is_cheap(node)]
+        self._by_sizes = [node for node in self._table_sizes if _follows_sizes(node)]
+
+    def at(self, sizes: Substitution) -> "Signature":
+        """That of a graph with open dimensions, once they have values, which it checks."""
+        for node in self._by_sizes:
+            ops.check_positions(constant_value(sizes(node)), sizes(self._table_sizes[node]))
+        other = copy.copy(self)
+        other._inputs, other._computed = sizes(self._inputs), sizes(self._computed)
+        kept = (*(node for _, node in self._inputs), *self._computed)
+        other._table_sizes = sizes(
+            {x: self._table_sizes[x] for x in kept if x in self._table_sizes}
+        )
+        return other
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [node for _, node in self._inputs]
 
     @property
     def has_positions(self) -> bool:
@@ -85,6 +105,16 @@ def _is_cheap(positions: Node) -> bool:
     return is_plain and any(isinstance(x.op, ops.Input) for x in path)
 
 
+def _follows_sizes(positions: Node) -> bool:
+    """Whether open sizes alone decide them."""
+    is_open = False
+    for node in breadth_first(positions):
+        if isinstance(node.op, ops.Input):
+            return False
+        is_open |= node.type.is_open or isinstance(node.op, ops.Sizes)
+    return is_open
+
+
 def _table_sizes(graph: Graph) -> dict[Node, int]:
     """For each tensor that a gather takes all its positions from, the size that they must fit."""
     sizes: dict[Node, int] = {}
@@ -98,5 +128,5 @@ def _table_sizes(graph: Graph) -> dict[Node, int]:
             ):
                 (positions,) = positions.operands
             size = table.shape[node.op.axis]
-            sizes[positions] = min(size, sizes.get(positions, size))
+            sizes[positions] = smaller(size, sizes.get(positions, size))
     return sizes

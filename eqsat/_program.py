@@ -1,17 +1,19 @@
 """A plan, ready to run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from eqsat import _arrays
+from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
-from eqsat._settings import PathLike, checked_threads
-from eqsat._stored import load_plan, save_plan
+from eqsat._settings import PathLike
+from eqsat._stored import save_plans
 from eqsat._toolchains import runnable_on
-from eqsat.runtime._backends import executor_for, resolve_backend
+from eqsat.runtime._backends import executor_for
 from eqsat.runtime._executor import Executor
 from eqsat.runtime.cpu.executor import CpuExecutor
 from eqsat.runtime.cuda.detection import current_gpu
@@ -25,10 +27,13 @@ class Program:
     ) -> None:
         """A plan for other hardware runs rescheduled, and prints and is saved as it was."""
         self._graph, self._plan, self._backend, self._threads = _graph, _plan, _backend, _threads
-        self._signature = Signature(_graph)
+        self._prepare(Signature(_graph))
+
+    def _prepare(self, signature: Signature) -> None:
+        self._signature = signature
         self._executors: dict[int | None, Executor | CpuExecutor] = {}
+        self._layouts = [(x.dtype.numpy.name, x.shape) for x in signature.inputs]
         executor = self._executor
-        self._layouts = [(x.dtype.numpy.name, x.shape) for x in _graph.inputs]
         # It makes all the checks by itself, in native code.
         self._native: CpuExecutor | None = None
         if isinstance(executor, CpuExecutor) and not self._signature.has_positions:
@@ -39,12 +44,12 @@ class Program:
         """Each GPU gets its own kernels and weights, when it is first used."""
         gpu = current_gpu() if self._backend == "cuda" else None
         if gpu not in self._executors:
-            plan = runnable_on(self._backend, self._plan)
-            shapes = [x.shape for x in self._graph.inputs]
-            self._executors.setdefault(
-                gpu, executor_for(self._backend, plan, shapes, self._threads)
-            )
+            self._executors.setdefault(gpu, self._new_executor([x for _, x in self._layouts]))
         return self._executors[gpu]
+
+    def _new_executor(self, shapes: Sequence[Shape]) -> Executor | CpuExecutor:
+        plan = runnable_on(self._backend, self._plan)
+        return executor_for(self._backend, plan, shapes, self._threads)
 
     @property
     def backend(self) -> str:
@@ -91,7 +96,7 @@ class Program:
 
     def save(self, path: PathLike) -> None:
         """Writes the plan with its weights, for `eqsat.load` and `eqsat run`."""
-        save_plan(Path(path), self._graph, self._plan)
+        save_plans(Path(path), [(self._graph, self._plan)])
 
     def __deepcopy__(self, _: object) -> "Program":
         """It never changes."""
@@ -99,9 +104,3 @@ class Program:
 
     def __str__(self) -> str:
         return str(self._plan)
-
-
-def load(path: PathLike, backend: str = "auto", *, threads: int | None = None) -> Program:
-    """A saved plan, with no search. It runs on any back end, whatever it was planned for."""
-    chosen = resolve_backend(backend)
-    return Program(*load_plan(Path(path)), chosen, checked_threads(threads))

@@ -5,54 +5,63 @@ Both are ZIP archives, whose checksums show damage: `plan.json`, and an `.npy` f
 
 import hashlib
 import io
+import itertools
 import json
 import os
+import time
 import zipfile
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from eqsat._core.encoding import NEWEST_FORMAT, decode, encode, fingerprint, format_of
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.open_plan import OpenPlan
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.cache import recall, remember
 from eqsat._core.support.errors import EqsatError, described, require_format
 from eqsat._core.support.progress import Progress, status_line
 from eqsat._core.support.storage import read_npy, replacing
-from eqsat._optimizer import Optimization, optimize
+from eqsat._open_planning import open_plan
+from eqsat._optimizer import Optimization, optimize, search
 from eqsat._settings import Settings
 
 _SOURCES = (".py", ".toml", ".h", ".cuh")
 _MAGIC = b"PK"  # No ONNX model starts so.
 
+Planned: TypeAlias = tuple[Graph, Plan | OpenPlan]
+_AnyPlan = TypeVar("_AnyPlan", Plan, OpenPlan)
 
-def save_plan(path: Path, graph: Graph, plan: Plan) -> None:
-    """The graph goes along, for the names of its inputs and for `--check`."""
+
+def save_plans(path: Path, planned: Sequence[Planned]) -> None:
+    """Each graph goes along, for the names and shapes of its inputs and for `--check`."""
     with replacing(path) as draft, draft.open("wb") as file:
-        _pack(file, dict(enumerate((graph, plan))), [])
+        _pack(file, dict(enumerate(itertools.chain(*planned))), [])
 
 
-def load_plan(path: Path) -> tuple[Graph, Plan]:
+def load_plans(path: Path) -> list[Planned]:
+    """Only a program with open dimensions has several, for sizes that one graph cannot serve."""
     try:
         file = path.open("rb")
     except OSError as error:
         raise EqsatError(f"cannot read {path}: {error.strerror or error}; check the path") from None
     try:
         with file:
-            graph, plan = _unpack(file, []).values()
+            graph, *rest = _unpack(file, []).values()
+            planned = list(zip([graph, *rest[1::2]], rest[::2], strict=True))
     except EqsatError as error:
         raise EqsatError(f"cannot open the plan {path}: {error}") from None
     except Exception as error:  # Each layer of the file has errors of its own.
         raise EqsatError(
             f"{path} is damaged or is not a plan ({described(error)}); save it again"
         ) from None
-    return graph, plan
+    return planned
 
 
 def is_plan(path: Path) -> bool:
@@ -69,19 +78,41 @@ def cached_plan(
     progress: Progress | None = None,
     searched: Callable[[Optimization], None] = lambda _: None,
 ) -> Plan:
+    def planned(settings: Settings, shown: Progress) -> tuple[Plan, bool]:
+        searched(result := optimize(graph, settings, shown))
+        return result.after, result.stop_reason == "time_limit"
+
+    return _cached(graph, settings, progress, planned)
+
+
+def cached_open_plan(graph: Graph, settings: Settings) -> OpenPlan:
+    def planned(settings: Settings, shown: Progress) -> tuple[OpenPlan, bool]:
+        deadline, found = time.monotonic() + settings.budget.seconds, search(graph, settings, shown)
+        plans = open_plan(found, settings, shown)
+        return plans, found.stop_reason == "time_limit" or time.monotonic() >= deadline
+
+    return _cached(graph, settings, None, planned)
+
+
+def _cached(
+    graph: Graph,
+    settings: Settings,
+    progress: Progress | None,
+    planned: Callable[[Settings, Progress], tuple[_AnyPlan, bool]],
+) -> _AnyPlan:
     """An entry holds no weights: it refers to those of the graph, which are part of its key."""
     weights: list[Array] = []
     key = settings.key and f"{_version()} {fingerprint(graph, weights)} {settings.key}"
     if key and (entry := recall("plans", key)):
-        plan: Plan = _unpack(io.BytesIO(entry), weights)
+        plan: _AnyPlan = _unpack(io.BytesIO(entry), weights)
         return plan
     budget = replace(settings.budget, probes=False)
     with nullcontext(progress) if progress else status_line() as shown:
-        searched(result := optimize(graph, replace(settings, budget=budget), shown))
-    if key and result.stop_reason != "time_limit":  # A less busy machine may do better.
-        _pack(file := io.BytesIO(), result.after, weights)
+        plan, is_late = planned(replace(settings, budget=budget), shown)
+    if key and not is_late:  # A less busy machine may do better.
+        _pack(file := io.BytesIO(), plan, weights)
         remember("plans", key, file.getvalue())
-    return result.after
+    return plan
 
 
 @cache

@@ -1,7 +1,9 @@
 """The table of targets, and the ways from a profile or a plan to its own."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from eqsat._core.index.sizes import Dimension
 from eqsat._core.plan.plan import Plan
 from eqsat.extract._profile import Profile
 from eqsat.extract.cpu.target import CPU
@@ -55,6 +57,7 @@ def pricer_for(device: Profile, model: CostModel = analytic) -> Pricer:
     return Pricer(target, device, next(own, model))
 
 
-def rescheduled(plan: Plan, device: Profile) -> Plan:
+def rescheduled(plan: Plan, device: Profile, sample: Mapping[Dimension, int] | None = None) -> Plan:
     """The same kernels, scheduled and priced for `device`, whichever target they were for."""
-    return rescheduling.rescheduled(plan, pricer_for(device))
+    pricer = pricer_for(device)
+    return rescheduling.rescheduled(plan, pricer.at(sample) if sample else pricer)

@@ -8,6 +8,8 @@ from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, concat, roll
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.ops import Perm, Ranges
+from eqsat._core.ir.ranges import count_of, last_of, part_of, positions, whole
+from eqsat._core.support.integers import ceil_div
 
 rule = Group("views", Stage.SIMPLIFY)
 
@@ -68,33 +70,34 @@ def _with_range(ranges: Ranges, axis: int, taken: range) -> Ranges:
 @computed
 def shared_out(s: Ranges, axis: int, first: Shape) -> SliceParts:
     """What a slice of a concat takes from each operand."""
-    size, direction = first[axis], 1 if s[axis].step > 0 else -1
-    rising = s[axis][::direction]
-    count = len(range(rising.start, size, rising.step))
-    low, high = rising[:count][::direction], rising[count:][::direction]
-    high = range(high.start - size, high.stop - size, high.step)
+    size, taken, total = first[axis], s[axis], count_of(s[axis])
+    lowest = taken.start if taken.step > 0 else last_of(taken)
+    count = min(max(ceil_div(size - lowest, abs(taken.step)), 0), total)
+    low_at, high_at = (0, count) if taken.step > 0 else (total - count, 0)
+    low = part_of(taken, positions(low_at, count))
+    high = positions(taken.start + high_at * taken.step - size, total - count, taken.step)
     return SliceParts(_with_range(s, axis, low), _with_range(s, axis, high))
 
 
 @computed
 def is_empty(ranges: Ranges) -> bool:
-    return not all(ranges)
+    return 0 in map(count_of, ranges)
 
 
 @computed
 def continued(s: Ranges, t: Ranges, axis: int) -> Ranges | None:
     """The slice that takes `s` and then `t`, if there is one."""
-    start, count = s[axis][0], len(s[axis])
-    step = s[axis].step if count > 1 else t[axis][0] - start
-    if not step:
+    start, count, more = s[axis].start, count_of(s[axis]), count_of(t[axis])
+    step = t[axis].start - start if count == 1 else s[axis].step
+    if not step or _with_range(s, axis, positions(start + count * step, more, step)) != t:
         return None
-    both = range(start, start + (count + len(t[axis])) * step, step)
-    return _with_range(s, axis, both) if _with_range(s, axis, both[count:]) == t else None
+    return _with_range(s, axis, positions(start, count + more, step))
 
 
 @computed
 def rotation(shape: Shape, axis: int, tail: Ranges, head: Ranges) -> int | None:
     """Where the axis was cut, if `head` is all that lies before the cut and `tail` all after it."""
-    cut, whole = len(head[axis]), tuple(map(range, shape))
-    parts = (_with_range(whole, axis, part) for part in (range(cut), range(cut, shape[axis])))
+    cut = count_of(head[axis])
+    halves = positions(0, cut), positions(cut, shape[axis] - cut)
+    parts = (_with_range(whole(shape), axis, half) for half in halves)
     return cut if [head, tail] == list(parts) else None

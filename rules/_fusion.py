@@ -23,12 +23,13 @@ from eqsat._core.egraph.terms import (
     roll,
     row_reduce,
     select,
+    sizes,
 )
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
-from eqsat._core.index.expressions import Variable
-from eqsat._core.ir.dtypes import Number, Shape
-from eqsat._core.ir.ops import Elementwise, Gather, Ranges, Reduce, View
+from eqsat._core.index.expressions import Variable, constant
+from eqsat._core.ir.dtypes import DType, Number, Shape
+from eqsat._core.ir.ops import Elementwise, Gather, Ranges, Reduce, Sizes, View
 from eqsat.rules._concats import rotation
 
 rule = Group("fusion", Stage.INLINE)
@@ -47,6 +48,11 @@ def inline_fill(value: Number, shape: Shape, a: Access) -> Equation:
 @rule
 def inline_iota(shape: Shape, a: Access) -> Equation:
     return equal(load(iota(shape), a), position(a))
+
+
+@rule
+def inline_size(op: Sizes, a: Access) -> Equation:
+    return equal(load(sizes(op), a), position(sole_size(op)))
 
 
 @rule
@@ -126,8 +132,13 @@ def limit_for(a: Access, *op: object) -> MatchLimit:
 
 
 @computed
+def sole_size(op: Sizes) -> Access | None:
+    return constant(op.values[0]) if op.type.size == 1 and op.type.dtype is DType.I64 else None
+
+
+@computed
 def is_plain(a: Access) -> bool:
-    return not a.offset and all(isinstance(atom, Variable) for atom in a.atoms)
+    return a.offset == 0 and all(isinstance(atom, Variable) for atom in a.atoms)
 
 
 @computed

@@ -8,6 +8,7 @@ from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, apply, concat, either_order, fill, having, matmul
 from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.ops import MatMul, Perm, Ranges
+from eqsat._core.ir.ranges import positions, whole
 
 rule = Group("matmul", Stage.ALGEBRA)
 
@@ -189,12 +190,12 @@ def covering(s: ProductSpan, t: ProductSpan) -> ProductSpan:
 
 @computed
 def leading(part: Shape) -> Ranges:
-    return tuple(map(range, part))
+    return whole(part)
 
 
 @computed
-def trailing(part: Shape, whole: Shape) -> Ranges:
-    return tuple(range(size - count, size) for count, size in zip(part, whole, strict=True))
+def trailing(part: Shape, of: Shape) -> Ranges:
+    return tuple(positions(size - count, count) for count, size in zip(part, of, strict=True))
 
 
 @computed

@@ -15,6 +15,7 @@ from eqsat._core.egraph.terms import (
     widened,
 )
 from eqsat._core.index import access
+from eqsat._core.index.proofs import at_least
 from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.ops import Axes, Cast, Map, Perm, Reduce
 from eqsat._core.ir.reductions import MAX, PROD, SUM, Reduction
@@ -217,7 +218,7 @@ def union(first: Axes, second: Axes) -> Axes:
 def repeats(axes: Axes, old: Shape, new: Shape) -> int | None:
     """How often a broadcast repeats each value within one row, while float32 can count that."""
     n = Reduce(SUM, axes).length(new) // Reduce(SUM, axes).length(old)
-    return n if n <= 2**24 else None
+    return n if at_least(2**24, n) else None
 
 
 @computed
@@ -234,7 +235,7 @@ def widens(cast: Cast, dtype: DType) -> bool:
 
 @computed
 def constant_along(axes: Axes, old: Shape, new: Shape) -> Axes | None:
-    return tuple(axis for axis in axes if old[axis] < new[axis]) or None
+    return tuple(axis for axis in axes if old[axis] != new[axis]) or None
 
 
 @computed

@@ -123,7 +123,7 @@ through_view = computed(access.through_view)
 
 @computed
 def flat(shape: Shape) -> Access | None:
-    return access.flat(shape) if all(shape) else None
+    return None if 0 in shape else access.flat(shape)
 
 
 @computed
@@ -138,7 +138,7 @@ def rows_of(shape: Shape, op: Reduce) -> Access:
 
 @computed
 def is_row_layout(a: Access, shape: Shape) -> bool:
-    return access.rows(a) > 1 and access.is_layout(a, math.prod(shape))
+    return access.rows(a) != 1 and access.is_layout(a, math.prod(shape))
 
 
 @computed

@@ -33,7 +33,8 @@ rule = Group("split", Stage.ONCE)
 def in_parts(x: Tensor, kind: Reduction, split: Split) -> Tensor:
     """`x` cut into parts, the last one padded with the identity. 16-bit floats become float32."""
     wide = widened(x).transpose(split.perm).reshape(split.whole)
-    return concat(wide, fill(identity(kind, wide.dtype), split.padding), 1).reshape(split.cut)
+    padded = concat(wide, fill(identity(kind, wide.dtype), split.padding), 1)
+    return padded.slice(split.used).reshape(split.cut)
 
 
 def split_by(laws: Callable[[Tensor, Reduction, Axes], Iterator[_states.Law]], mark: Mark) -> Rule:

@@ -15,6 +15,7 @@ from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, apply, concat, constant, fill, having, strided
 from eqsat._core.index import access
 from eqsat._core.index.expressions import strides as dense_strides
+from eqsat._core.index.sizes import is_open, magnitude
 from eqsat._core.ir import strides
 from eqsat._core.ir.dtypes import Array, Number, Shape
 from eqsat._core.ir.ops import (
@@ -28,6 +29,7 @@ from eqsat._core.ir.ops import (
     Transpose,
     View,
 )
+from eqsat._core.ir.ranges import whole
 from eqsat.rules._views import shortcuts
 
 rule = Group("views", Stage.SIMPLIFY)
@@ -121,13 +123,15 @@ as_view_chain = computed(strides.as_view_chain)
 def gathered(op: Gather, source: Shape, positions: Array, result: Shape) -> Strided | None:
     size, inner = source[op.axis], math.prod(source[op.axis + 1 :])
     outer, flat = math.prod(source[: op.axis]), positions.reshape(-1).astype(np.int64)
-    if flat.min() < -size or flat.max() >= size:
+    low, high = int(flat.min()), int(flat.max())
+    if low < -size or high >= size or (is_open(size) and low < 0 <= high):
         return None
     repeats = math.prod(result) // (outer * len(flat) * inner)  # A fill gives its value once.
-    picks, start = strides.runs_of(flat % size * inner), int(flat[0]) % size * inner
-    if picks is None:
+    if (picks := strides.runs_of(flat if is_open(size) else flat % size)) is None:
         return None
-    return strides.strided(start, [(outer, size * inner), (repeats, 0), *picks, (inner, 1)], result)
+    start, along = int(flat[0]) + size * bool(flat[0] < 0), [(n, k * inner) for n, k in picks]
+    runs = [(outer, size * inner), (repeats, 0), *along, (inner, 1)]
+    return strides.strided(start * inner, runs, result)
 
 
 @computed
@@ -185,15 +189,13 @@ def is_broadcast(view: Strided, source: Shape) -> bool:
 
 @computed
 def as_perm(view: Strided, source: Shape) -> Perm | None:
-    own = [
-        unit if size > 1 else 0 for unit, size in zip(dense_strides(source), source, strict=True)
-    ]
+    own = [unit * (size != 1) for unit, size in zip(dense_strides(source), source, strict=True)]
     wanted = strides.axis_strides(view)
-    if wanted is None or sorted(wanted) != sorted(own):
+    if wanted is None or sorted(wanted, key=magnitude) != sorted(own, key=magnitude):
         return None
-    unit_axes = (axis for axis, stride in enumerate(own) if not stride)
-    perm = tuple(own.index(stride) if stride else next(unit_axes) for stride in wanted)
-    fits = tuple(source[axis] for axis in perm) == view.shape and not view.start
+    unit_axes = (axis for axis, stride in enumerate(own) if stride == 0)
+    perm = tuple(next(unit_axes) if stride == 0 else own.index(stride) for stride in wanted)
+    fits = tuple(source[axis] for axis in perm) == view.shape and view.start == 0
     return perm if fits and len(view.runs) > 1 else None
 
 
@@ -202,12 +204,12 @@ def as_ranges(view: Strided, source: Shape) -> Ranges | None:
     wanted = strides.axis_strides(view)
     if wanted is None or len(wanted) != len(source):
         return None
-    ranges = []
-    for size, unit, count, stride in zip(
-        source, dense_strides(source), view.shape, wanted, strict=True
+    corner, ranges = strides.coordinates(view.start, source), []
+    for size, unit, start, count, stride in zip(
+        source, dense_strides(source), corner, view.shape, wanted, strict=True
     ):
-        start, step = view.start // unit % size, stride // unit if count > 1 else 1
-        if not step or (count > 1 and stride % unit) or not 0 <= start + (count - 1) * step < size:
+        taken = strides.range_along(size, unit, start, count, unit if count == 1 else stride)
+        if taken is None:
             return None
-        ranges.append(range(start, start + count * step, step))
-    return tuple(ranges) if ranges != list(map(range, source)) else None
+        ranges.append(taken)
+    return tuple(ranges) if tuple(ranges) != whole(source) else None

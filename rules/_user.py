@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import overload
 
@@ -20,7 +21,7 @@ _stated: ContextVar[list[Rule]] = ContextVar("the rules of the file that is bein
 
 def equal(left: Tensor, right: Tensor, *, when: bool | Sequence[bool] = True) -> Equation:
     """Wherever `left` matches and every guard in `when` holds, it equals `right`."""
-    return language.equal(left, right, when=when)
+    return replace(language.equal(left, right, when=when), _knows_open_sizes=False)
 
 
 @overload

@@ -3,8 +3,10 @@
 from eqsat._core.egraph.rule import Equation, Group, MatchLimit, Stage, equal
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, apply
+from eqsat._core.ir import ranges
 from eqsat._core.ir.dtypes import Shape
-from eqsat._core.ir.ops import Cast, Perm, Ranges, as_slice
+from eqsat._core.ir.ops import Cast, Perm, Ranges
+from eqsat._core.ir.ranges import count_of, part_of, positions
 
 rule = Group("views", Stage.SIMPLIFY)
 
@@ -96,13 +98,18 @@ def permuted(s: Ranges, p: Perm) -> Ranges:
 
 @computed
 def in_heads(source: Shape, s: Ranges, shape: Shape) -> tuple[Shape, Ranges] | None:
-    if len(shape) < 2 or not s or s[:-1] != tuple(map(range, source[:-1])):
+    if len(shape) < 2 or not s or s[:-1] != ranges.whole(source[:-1]):
         return None
     (*rows, heads, width), taken = shape, s[-1]
-    if taken.step != 1 or heads * width != len(taken) or taken.start % width or source[-1] % width:
+    is_aligned = not (taken.start % width or source[-1] % width)
+    if taken.step != 1 or heads * width != count_of(taken) or not is_aligned:
         return None
-    own = range(taken.start // width, taken.start // width + heads)
-    return (*rows, source[-1] // width, width), (*map(range, rows), own, range(width))
+    *before, last = ranges.whole((*rows, width))
+    return (*rows, source[-1] // width, width), (
+        *before,
+        positions(taken.start // width, heads),
+        last,
+    )
 
 
 @computed
@@ -123,9 +130,9 @@ def keeps_order(p: Perm, shape: Shape) -> bool:
 
 @computed
 def narrowed(s: Ranges, t: Ranges) -> Ranges:
-    return tuple(outer[as_slice(inner)] for outer, inner in zip(s, t, strict=True))
+    return tuple(map(part_of, s, t))
 
 
 @computed
 def whole(shape: Shape) -> Ranges:
-    return tuple(map(range, shape))
+    return ranges.whole(shape)

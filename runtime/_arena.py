@@ -1,5 +1,6 @@
 """Lays a plan's intermediates out in one block of memory, where each reuses that of dead ones."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from eqsat._core.plan.kernel import Buffer
@@ -14,14 +15,15 @@ class Arena(NamedTuple):
     bytes: int
 
 
-def arena_of(plan: Plan) -> Arena:
+def arena_of(plan: Plan, bytes_of: Callable[[Buffer], int] = lambda buffer: buffer.bytes) -> Arena:
+    """`bytes_of` is for buffers of open sizes."""
     results = {output.buffer for output in plan.outputs}
     last_use = {b: i for i, s in enumerate(plan.steps) for b in (*s.work.inputs, *s.work.outputs)}
     offsets: dict[Buffer, int] = {}
     live: list[Buffer] = []
 
     def end(buffer: Buffer) -> int:
-        return offsets[buffer] + ceil_div(buffer.bytes, ALIGNMENT) * ALIGNMENT
+        return offsets[buffer] + ceil_div(bytes_of(buffer), ALIGNMENT) * ALIGNMENT
 
     for i, step in enumerate(plan.steps):
         live = [buffer for buffer in live if last_use[buffer] >= i]
@@ -29,7 +31,7 @@ def arena_of(plan: Plan) -> Arena:
             if buffer not in results and buffer not in offsets:
                 start = 0
                 for other in sorted(live, key=offsets.__getitem__):
-                    if offsets[other] - start >= buffer.bytes:
+                    if offsets[other] - start >= bytes_of(buffer):
                         break
                     start = end(other)
                 offsets[buffer] = start

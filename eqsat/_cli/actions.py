@@ -13,7 +13,7 @@ from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import Model, read_model
 from eqsat._optimizer import Optimization, optimize
 from eqsat._settings import Settings, profile, settings_of
-from eqsat._stored import save_plan
+from eqsat._stored import save_plans
 from eqsat.extract._targets import target_of
 from eqsat.extract.gpu.target import GPU
 from eqsat.extract.solve.serialized import as_egraph
@@ -40,7 +40,7 @@ def optimize_model(
         write_text(egraph, json.dumps(as_egraph(problems), indent=1))
         report.wrote(egraph, stderr=True)
     if plan_file:
-        save_plan(plan_file, graph, result.after)
+        save_plans(plan_file, [(graph, result.after)])
         report.wrote(plan_file, stderr=True)
     if as_json:
         print(json.dumps(report.as_json(result), indent=2))

@@ -14,9 +14,11 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.progress import Progress
 from eqsat._inputs import Signature
 from eqsat._onnx.importer import graph_inputs, import_model
+from eqsat._open_program import OpenProgram
 from eqsat._program import Program
 from eqsat._settings import checked_threads
-from eqsat._stored import cached_plan, is_plan, load_plan
+from eqsat._stored import cached_plan, is_plan, load_plans
+from eqsat._variant import Variant
 from eqsat.runtime._backends import resolve_backend
 
 
@@ -34,11 +36,11 @@ def run(
     with report.progress() as progress:
         progress(f"Reading {path}")
         if is_plan(path):
-            graph, plan, arrays = _saved(path, options, inputs)
+            graph, program, arrays = _saved(path, options, inputs, chosen, threads)
         else:
             graph, plan, arrays = _searched(path, options, chosen, inputs, progress, outputs)
-        progress(f"Compiling for {chosen}")
-        program = Program(graph, plan, chosen, threads)
+            progress(f"Compiling for {chosen}")
+            program = Program(graph, plan, chosen, threads)
         progress(f"Running on {chosen}")
         results = program(*arrays)
         progress("Checking against float64")
@@ -56,12 +58,25 @@ def run(
         report.wrote(outputs)
 
 
-def _saved(path: Path, options: Flags, inputs: Path | None) -> tuple[Graph, Plan, list[Array]]:
+def _saved(
+    path: Path, options: Flags, inputs: Path | None, backend: str, threads: int | None
+) -> tuple[Graph, Program, list[Array]]:
     if replace(options, threads=None) != DEFAULTS:
         raise EqsatError(f"{path} is a finished plan, so it takes no options for the search")
-    graph, plan = load_plan(path)
-    names = list(graph.input_names)
-    return graph, plan, _arrays(graph, files.read_arrays(inputs, names, names) if inputs else {})
+    planned = load_plans(path)
+    names = list(planned[0][0].input_names)
+    given = files.read_arrays(inputs, names, names) if inputs else {}
+    if len(planned) == 1 and isinstance(plan := planned[0][1], Plan):
+        return (
+            planned[0][0],
+            Program(planned[0][0], plan, backend, threads),
+            _arrays(planned[0][0], given),
+        )
+    if not given:
+        raise EqsatError(f"{path} takes inputs of many sizes; give some with --inputs IN.npz")
+    program = OpenProgram([Variant(*each, backend, threads) for each in planned], backend)
+    graph = program.graph_for(list(given.values()))
+    return graph, program, _arrays(graph, given)
 
 
 def _searched(

@@ -15,13 +15,14 @@ import numpy as np
 
 from eqsat._core.cpu.schedule import Loops, Tiling
 from eqsat._core.gpu import schedule
-from eqsat._core.index import access
+from eqsat._core.index import access, sizes
 from eqsat._core.index import expressions as index
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, Number, TensorType
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.ranges import OpenRange
 from eqsat._core.ir.reductions import REDUCTIONS, Reduction
-from eqsat._core.plan import kernel, plan, products
+from eqsat._core.plan import kernel, open_plan, plan, products
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.storage import in_chunks
 
@@ -95,7 +96,17 @@ _FORMAT_2: dict[str, tuple[type, str]] = {
 _FORMAT_3: dict[str, tuple[type, str]] = {
     "WideningMatMul": (ops.MatMul, "transpose_a transpose_b widens")
 }
-_FORMATS = _FORMAT_1, _FORMAT_2, _FORMAT_3
+_FORMAT_4: dict[str, tuple[type, str]] = {
+    "Dimension": (sizes.Dimension, "name least most sample order"),
+    "Floor": (sizes.Floor, "*operands"),
+    "Minimum": (sizes.Minimum, "*operands"),
+    "Size": (sizes.Size, "terms"),
+    "OpenRange": (OpenRange, "start count step"),
+    "Sizes": (ops.Sizes, "values type"),
+    "Sampled": (open_plan.Sampled, "sample plan"),
+    "OpenPlan": (open_plan.OpenPlan, "dimensions plans"),
+}
+_FORMATS = _FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4
 NEWEST_FORMAT = len(_FORMATS)
 
 _ROWS = {tag: row for added in _FORMATS for tag, row in added.items()}
@@ -108,8 +119,8 @@ _CONSTRUCTORS: dict[str, Any] = {tag: kind for tag, (kind, _) in _ROWS.items()} 
     "bytes": bytes.fromhex,
     "dict": lambda *items: dict(items),
 }
-# No other row holds text, so none from a file reaches the generated source.
-_WITH_TEXT = ("Input", "Graph", "Map", "DType", "Reduction", "Variable", "bytes")
+# No other row holds text. None of it reaches generated source, where dimensions have numbers.
+_WITH_TEXT = ("Input", "Graph", "Map", "DType", "Reduction", "Variable", "Dimension", "bytes")
 
 
 def encode(root: object, arrays: list[Array]) -> list[list[Any]]:

@@ -1,14 +1,18 @@
 """Turns an ONNX model into a graph of primitives."""
 
+import contextlib
 from collections import ChainMap
-from collections.abc import Hashable, Mapping, MutableMapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import onnx
 
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import UndecidedError
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.shape_arithmetic import as_sizes
 from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError, one_line
 from eqsat._onnx.model import Model
 from eqsat._onnx.ops import (  # noqa: F401 (they fill CONVERTERS)
@@ -19,7 +23,7 @@ from eqsat._onnx.ops import (  # noqa: F401 (they fill CONVERTERS)
     resize,
     windows,
 )
-from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, dtype_of, folded
+from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, dtype_of, folded, is_constant
 from eqsat._onnx.ops.functions import FunctionBody, body_of, has_body
 from eqsat._onnx.shapes import Binding, bind_shapes
 from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, graphs_in, in_order, label, op_name
@@ -28,6 +32,14 @@ OLDEST_OPSET = 7  # Before it, ops broadcast by rules of their own.
 SMALL = 4096  # Arithmetic on constants of so few elements, as on shapes, is done at once.
 
 Environment: TypeAlias = MutableMapping[str, Node]
+
+
+class OpenModel(NamedTuple):
+    """The shapes that a model declares, by input, and its graph for those or for narrower ones."""
+
+    shapes: dict[str, Shape]
+    outputs: tuple[str, ...]
+    trace: Callable[[Sequence[Shape]], Graph]
 
 
 def graph_inputs(model: Model) -> list[onnx.ValueInfoProto]:
@@ -60,6 +72,21 @@ def import_model(
     return Importer(model, maps_weights).graph(inputs, binding, known)
 
 
+def open_model(
+    model: Model, dims: Mapping[str, int] | None, input_shapes: Mapping[str, Sequence[int]] | None
+) -> OpenModel:
+    require_known_ops(model)
+    inputs = graph_inputs(model)
+    binding = bind_shapes(inputs, dims or {}, input_shapes or {}, {}, least_open=1)
+    importer = Importer(model, maps_weights=False)
+
+    def trace(shapes: Sequence[Shape]) -> Graph:
+        own = dict(zip(binding.shapes, shapes, strict=True))
+        return importer.graph(inputs, binding._replace(shapes=own), {})
+
+    return OpenModel(binding.shapes, tuple(y.name for y in model.proto.graph.output), trace)
+
+
 class Importer:
     def __init__(self, model: Model, maps_weights: bool) -> None:
         self.model, self._maps_weights = model, maps_weights
@@ -67,6 +94,7 @@ class Importer:
         graphs = [graph for _, graph in graphs_in(model.proto.graph)]
         self._read = {name for graph in graphs for node in graph.node for name in node.input}
         self._read |= {y.name for graph in graphs for y in graph.output}
+        self._weights: dict[str, Node] = {}
         self._small: dict[Hashable, Node] = {}
         if model.opset > (newest := onnx.defs.onnx_opset_version()):
             raise EqsatError(
@@ -77,7 +105,8 @@ class Importer:
         self, inputs: Sequence[onnx.ValueInfoProto], binding: Binding, known: Mapping[str, Node]
     ) -> Graph:
         source, values = self.model.proto.graph, self.values
-        values.update({tensor.name: self.initializer(tensor) for tensor in source.initializer})
+        self._weights = self._weights or {x.name: self.initializer(x) for x in source.initializer}
+        values.update(self._weights)
         values.update(known)
         values.update({value.name: self.input(value, binding) for value in inputs})
         self._run(self.model.nodes, values, self.model.opset)
@@ -113,7 +142,7 @@ class Importer:
             return self._inlined(*taken_branch(call, scope), opset)
         if node.op_type not in CONVERTERS:
             return self._by_definition(body_of(node, call))
-        converted = CONVERTERS[node.op_type](call)
+        converted = _converted(node.op_type, call)
         results = [converted] if isinstance(converted, Node) else converted
         if call.unread:
             raise NotModelledError(f"the attribute {min(call.unread)} is not supported")
@@ -132,10 +161,15 @@ class Importer:
 
     def _settled(self, node: Node) -> Node:
         """A small constant as plain data, and one node for all that are equal."""
-        data = folded(node) if node.type.size <= SMALL else node
-        if not isinstance(data.op, ops.Constant) or node.type.size > SMALL:
-            return data
-        return self._small.setdefault((data.type, data.op.value.tobytes()), data)
+        if not at_least(SMALL, node.type.size):
+            return node
+        data = folded(node)
+        if not is_constant(data):
+            with contextlib.suppress(UndecidedError):  # It stays a computation on sizes.
+                data = as_sizes(data)
+        if isinstance(data.op, ops.Constant):
+            return self._small.setdefault((data.type, data.op.value.tobytes()), data)
+        return self._small.setdefault(data.op, data) if isinstance(data.op, ops.Sizes) else data
 
     def _inlined(
         self,
@@ -155,8 +189,21 @@ class Importer:
                     node.output, self.results(node, scope, opset), strict=False
                 ):
                     scope[name] = _within_rank(name, result)
+            except UndecidedError as error:
+                error.args = (f"{label(node)}: {one_line(error)}",)
+                raise
             except (EqsatError, onnx.checker.ValidationError) as error:
                 raise EqsatError(f"{label(node)}: {one_line(error)}") from error
+
+
+def _converted(op_type: str, call: Call) -> Node | Sequence[Node]:
+    try:
+        return CONVERTERS[op_type](call)
+    except ShapeError as error:
+        if isinstance(error, UndecidedError) or not call.open_sizes:
+            raise
+        # Sizes that differ in form may still be equal at a call.
+        raise UndecidedError(call.open_sizes[0], message=str(error)) from None
 
 
 def taken_branch(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import onnx
 
+from eqsat._core.index.sizes import dimension
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.support.errors import EqsatError
 
@@ -16,7 +17,7 @@ _Declared = list[int | str | None] | None
 
 class Binding(NamedTuple):
     shapes: dict[str, Shape]  # Of each input that is a tensor.
-    sizes: dict[str, int]  # Of each named dimension.
+    sizes: dict[str, int]  # Of each named dimension that is not left open.
 
 
 def bind_shapes(
@@ -24,8 +25,12 @@ def bind_shapes(
     dims: Mapping[str, int],
     input_shapes: Mapping[str, Sequence[int]],
     examples: Mapping[str, Shape],
+    least_open: int | None = None,
 ) -> Binding:
-    """`examples` are the shapes of arrays at hand. They fill in only what is still open."""
+    """`examples` are the shapes of arrays at hand. They fill in only what is still open.
+
+    With `least_open`, what is left then stays open, from that size up. Only a rank must be known.
+    """
     declared = {
         value.name: _declared(value, dims) for value in inputs if value.type.HasField("tensor_type")
     }
@@ -46,8 +51,18 @@ def bind_shapes(
             fixed[name] = shape
 
     flags: list[str] = []
+    opened: dict[str | tuple[str, int], int] = {}
     for name, axes in declared.items():
         if name in fixed:
+            continue
+        if axes is not None and least_open is not None:
+            keys = [(name, axis) if n is None else n for axis, n in enumerate(axes)]
+            for key in keys:
+                if not (isinstance(key, int) or key in sizes or key in opened):
+                    title = key if isinstance(key, str) else f"{name}[{key[1]}]"
+                    opened[key] = dimension(title, least_open, order=len(opened))
+            known: dict[object, int] = dict([*sizes.items(), *opened.items()])
+            fixed[name] = tuple(n if isinstance(n, int) else known[n] for n in keys)
             continue
         if axes is None or None in axes:
             spelled = "x".join(
@@ -63,7 +78,7 @@ def bind_shapes(
             f"the model has unbound dimensions; add {' '.join(dict.fromkeys(flags))} "
             "(in Python, dims= or input_shapes=)"
         )
-    return Binding(fixed, sizes)
+    return Binding({name: fixed[name] for name in declared}, sizes)
 
 
 def _declared(value: onnx.ValueInfoProto, dims: Mapping[str, int]) -> _Declared:

@@ -68,7 +68,7 @@ class Buffers:
                 | self._read_by("Broadcast")
                 | self._made_by("Transpose")
             )
-            - self._made_by("Fill", "Iota")
+            - self._made_by("Fill", "Iota", "Sizes")
         )
 
     def operands(self, enode: ENode) -> list[Buffer]:

@@ -61,11 +61,12 @@ class _Producers:
             return 0.0
         if buffer in buffers.products:
             # The library is called anyway. Fewer and larger products are the better start.
-            return 1000 * TIE_BREAK_US * (64 - math.log2(buffer.size))
+            return 1000 * TIE_BREAK_US * (64 - math.log2(self._pricer.sampled(buffer.size)))
         if buffer in buffers.worth_storing and not self._out_of_time():
             whole_us = self._stored_us(self.of(buffer)[0])
         else:  # Stored only as a last resort, so a rough figure will do.
-            whole_us = target.launch_us(device) + target.transfer_us(4 * buffer.bytes, device)
+            moved_bytes = 4 * self._pricer.sampled(buffer.bytes)
+            whole_us = target.launch_us(device) + target.transfer_us(moved_bytes, device)
         return whole_us / max(buffers.users[buffer], 1)
 
     def _stored_us(self, step: Step) -> float:

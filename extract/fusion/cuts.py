@@ -13,6 +13,7 @@ from typing import NamedTuple
 from eqsat._core.egraph.snapshot import ENode, Snapshot
 from eqsat._core.index import access
 from eqsat._core.index.expressions import Index, Variable
+from eqsat._core.index.sizes import divides, magnitude
 from eqsat._core.plan.kernel import (
     UNSHARED,
     Apply,
@@ -29,10 +30,9 @@ from eqsat._core.plan.kernel import (
     Store,
 )
 from eqsat._core.support.dag import postorder
-from eqsat.extract._profile import Profile
 from eqsat.extract.fusion.buffers import Buffers
+from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.fusion.traffic import bytes_read
-from eqsat.extract.target import AnyTarget
 
 MAX_READS = 64
 READ_COUNTS_KEPT = 2
@@ -61,12 +61,11 @@ class Cuts:
     The caller fills it in rank order, and a buffer is not loaded before it has an entry.
     """
 
-    def __init__(
-        self, egraph: Snapshot, buffers: Buffers, target: AnyTarget, device: Profile, best_kept: int
-    ) -> None:
+    def __init__(self, egraph: Snapshot, buffers: Buffers, pricer: Pricer, best_kept: int) -> None:
         self.flow_us: dict[Buffer, float] = {}
         self._egraph, self._buffers, self.copies = egraph, buffers, buffers.copies
-        self._target, self._device, self._best_kept = target, device, best_kept
+        self._target, self._device, self._best_kept = pricer.target, pricer.device, best_kept
+        self._sampled = pricer.sampled
         self.has_fusion = any(buffers.stores.values())
         self._inlined: dict[int, list[Cut]] = {}
         self._domain = cache(self._smallest_domain)
@@ -105,8 +104,8 @@ class Cuts:
         """Those with so many rows that it may be stored in, and then the plainest."""
         known = (e.attributes for e in self._buffers.stores[buffer])
         found = [a for a, _, sharing in known if sharing == UNSHARED and access.rows(a) == rows]
-        columns, left = divmod(buffer.size, rows)
-        return found if left else [*found, access.in_rows((rows, columns), [1])]
+        is_whole = divides(rows, buffer.size)
+        return [*found, access.in_rows((rows, buffer.size // rows), [1])] if is_whole else found
 
     def _is_inlined(self, store: ENode, buffer: Buffer) -> bool:
         values = self._egraph.classes[store.children[0]]
@@ -185,12 +184,12 @@ class Cuts:
 
     def _own_work(self, scalar: Scalar) -> int:
         each = self._target.instructions(scalar) + (len(scalar.index.atoms) if scalar.index else 0)
-        return each * math.prod(variable.size for variable in scalar.variables)
+        return each * math.prod(self._sampled(variable.size) for variable in scalar.variables)
 
     def _own_time(self, scalar: Load | Lookup | RowReduce) -> float:
         if isinstance(scalar, RowReduce):
-            return TIE_BREAK_US * math.log2(2 * scalar.columns)
-        moved_bytes = bytes_read([scalar], self._target.sector_bytes)
+            return TIE_BREAK_US * math.log2(2 * self._sampled(scalar.columns))
+        moved_bytes = bytes_read([self._sampled(scalar)], self._target.sector_bytes)
         return self._target.transfer_us(moved_bytes, self._device)
 
 
@@ -213,7 +212,7 @@ def _few(cuts: Iterable[Cut], buffers: Buffers, best_kept: int) -> list[Cut]:
         by_products.setdefault(
             frozenset(r.buffer for r in cut.reads if r.buffer in buffers.products), cut
         )
-        by_length.setdefault(max((r.columns for r in cut.reductions), default=0), cut)
+        by_length.setdefault(max((magnitude(r.columns) for r in cut.reductions), default=0), cut)
         by_reads.setdefault(len(cut.reads), cut)
     fewest = (by_reads[count] for count in sorted(by_reads)[:READ_COUNTS_KEPT])
     sources = itertools.islice(by_products.values(), PRODUCTS_KEPT)

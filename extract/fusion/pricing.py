@@ -3,26 +3,34 @@
 import copy
 import math
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
+from eqsat._core.index.sizes import Dimension
 from eqsat._core.plan.kernel import Kernel
 from eqsat._core.plan.plan import Bundle, Copy, Segment, Step, Work, in_sequence
 from eqsat._core.plan.products import Gemm
-from eqsat._core.plan.renaming import renamed, renumbered
+from eqsat._core.plan.renaming import Renamable, renamed, renumbered
+from eqsat._core.substitution import Substitution
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.plugins import failure, name_of
 from eqsat.extract._profile import Profile
 from eqsat.extract.fusion.launches import as_launches, fits
 from eqsat.extract.target import AnyTarget, CostModel
 
+_T = TypeVar("_T")
+
 UNAFFORDABLE_US = 1e12  # The price of what cannot be launched.
 
 
 class Pricer:
+    """Work with open sizes is priced at a sample of them, which `at` gives."""
+
     def __init__(self, target: AnyTarget, device: Profile, model: CostModel) -> None:
+        self._sample: Substitution | None = None
+        self._of_known_sizes = self
         self.target, self.model = target, model
         self.device: Any = device  # Of the type that the target knows.
         self.deadline = math.inf  # After it, a kernel gets the first schedule that can run it.
@@ -30,6 +38,15 @@ class Pricer:
         self._priced: dict[Work, Step] = {}
         self._alike: dict[Kernel, Step] = {}
         self._banned: Hashable = None
+
+    def at(self, values: Mapping[Dimension, int]) -> "Pricer":
+        other = copy.copy(self._of_known_sizes)
+        other._sample, other._priced = Substitution.of(values), {}
+        return other
+
+    def sampled(self, x: _T) -> _T:
+        """A size, or anything that holds sizes, at the sample."""
+        return self._sample(x) if self._sample else x
 
     def cost(self, kernel: Any) -> float:
         """The model's answer, checked."""
@@ -47,7 +64,9 @@ class Pricer:
 
     def price(self, work: Work) -> Step:
         if work not in self._priced:
-            if isinstance(work, Kernel):
+            if self._sample:
+                self._priced[work] = self._priced_at_sample(work)
+            elif isinstance(work, Kernel):
                 self._priced[work] = self._priced_alike(work)
             elif isinstance(work, Bundle) and not fits(work):
                 self._priced[work] = in_sequence(work, list(map(self.price, as_launches(work))))
@@ -59,6 +78,16 @@ class Pricer:
         if self._banned and self._banned == _ends(work):
             return replace(self._priced[work], predicted_us=UNAFFORDABLE_US)
         return self._priced[work]
+
+    def _priced_at_sample(self, work: Work) -> Step:
+        step = self._of_known_sizes.price(self.sampled(work))
+        parts = work.works if isinstance(work, Bundle) else (work,)
+        own = {self.sampled(b): b for part in parts for b in (*part.inputs, *part.outputs)}
+        schedules = (
+            x.renamed(own.__getitem__) if isinstance(x, Renamable) else x for _, x in step.segments
+        )
+        kernels = (part for part in parts if isinstance(part, Kernel))
+        return replace(step, work=work, segments=tuple(map(Segment, kernels, schedules)))
 
     def _priced_alike(self, kernel: Kernel) -> Step:
         """Looked up on buffers numbered from 0, so that kernels which are alike share the work."""

@@ -26,6 +26,6 @@ def _placements(tensor: Shaped, buffers: Buffers) -> list[MatrixView]:
         if enode.head == "Strided" and made == tensor and tensor.buffer not in buffers.sources:
             view, (source,) = enode.attributes[0], buffers.operands(enode)
             strides = axis_strides(view)
-            if strides and min(strides) >= 0:
+            if strides and all(stride >= 0 for stride in strides):
                 found.append(MatrixView(source, view.start, view.shape, tuple(strides)))
     return [placed for placed in dict.fromkeys(found) if placed.lines]

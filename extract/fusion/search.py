@@ -71,7 +71,7 @@ class Extraction:
             return self.unfused_steps(key)
         partition, egraph = self.egraphs[key]
         buffers = Buffers(partition.graph, egraph, owns_outputs=len(self.partitions) == 1)
-        cuts = Cuts(egraph, buffers, pricer.target, pricer.device, self.effort.cuts_kept)
+        cuts = Cuts(egraph, buffers, pricer, self.effort.cuts_kept)
         generation = Generation(
             Pool(candidates(buffers, cuts, pricer, out_of_time), buffers, pricer),
             lambda steps: joined(steps, buffers.outputs, cuts, pricer, out_of_time),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
+from eqsat._core.index.sizes import magnitude
 from eqsat._core.plan.kernel import Kernel, Load
 from eqsat._core.plan.plan import Work
 from eqsat.extract.fusion.buffers import Buffers
@@ -32,7 +33,7 @@ class Siblings:
             return None
         if work.outputs[0] not in self._results or not self._cuts.can_fuse(work):
             return None
-        columns = max(reduction.columns for reduction in work.reductions)
+        columns = max((reduction.columns for reduction in work.reductions), key=magnitude)
         groups = self._groups[work.rows, columns, same_inputs and frozenset(work.inputs)]
         if groups and work.outputs[0] in groups[-1].outputs:
             return None

@@ -7,8 +7,9 @@ from functools import partial
 
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
-from eqsat._core.index.expressions import variable
+from eqsat._core.index.expressions import constant, variable
 from eqsat._core.ir import ops
+from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.plan.kernel import (
     Apply,
@@ -80,6 +81,11 @@ def _element(op: ops.Op, operands: Sequence[Operand], result: Shaped, at: Access
             return Immediate(op.value)
         case ops.Iota():
             return Position(at)
+        case ops.Sizes():
+            value: Scalar = Position(constant(op.values[-1]))
+            for i in reversed(range(len(op.values) - 1)):
+                value = Select(at // (i + 1), Position(constant(op.values[i])), value)
+            return value if op.type.dtype is DType.I64 else Apply(ops.Cast(op.type.dtype), value)
         case ops.Map() | ops.Cast():
             return Apply(op, *(operand.read(at) for operand in operands))
         case ops.Concat():

@@ -13,6 +13,7 @@ import numpy as np
 from eqsat._core.cpu.schedule import LINE_BYTES
 from eqsat._core.ir.dtypes import Array, DType, Shape
 from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.integers import ceil_div
 
 MIN_POOLED_BYTES = 1 << 16  # For less, NumPy's own allocator is faster.
 MAX_KEPT_BYTES = 1 << 30
@@ -34,13 +35,14 @@ class Block:
 _free: dict[Block, bool] = {}
 
 
-def maker(shape: Shape, dtype: DType) -> Callable[[], Array]:
-    """A function that gives a new, uninitialised array."""
+def maker(shape: Shape, dtype: DType, is_aligned: bool = False) -> Callable[[], Array]:
+    """A function that gives a new, uninitialised array. A large one is always aligned."""
     size, element = math.prod(shape) * dtype.itemsize, dtype.numpy
-    if size < MIN_POOLED_BYTES:
+    if size < MIN_POOLED_BYTES and not (is_aligned and size):
         return partial(np.empty, shape, element)
     if size >= 1 << 62:
         raise _out_of_memory(size)
+    rounded = size_class(size)
 
     class Lease(ctypes.c_char * size):  # type: ignore[misc]
         """The base of an array and of all its views, so it dies with the last of them."""
@@ -52,12 +54,18 @@ def maker(shape: Shape, dtype: DType) -> Callable[[], Array]:
                 give_back(self.block)
 
     def make() -> Array:
-        block = _take(size)
+        block = _take(rounded)
         lease: Any = Lease.from_address(block.address)
         lease.block = block
         return np.ndarray(shape, element, lease)
 
     return make
+
+
+def size_class(size: int) -> int:
+    """Up to a quarter more, so that a block serves other sizes too. Unused pages cost nothing."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return ceil_div(size, unit) * unit
 
 
 def _take(size: int) -> Block:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from eqsat._core.index.expressions import total, unravel, variable
+from eqsat._core.index.sizes import is_open, smaller, typical
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.products import Gemm
 from eqsat._core.support.extensions import extension
@@ -27,6 +28,7 @@ from eqsat.runtime.cpu.memory import MemoryWriter
 
 MIN_TASK_FLOPS = 1 << 19
 MAX_CALLERS = 64  # OpenBLAS crashes if too many threads are inside it at once.
+MAX_SIZE = 1 << 31
 MIN_BLOCK_SIDE = 64
 BLOCK_MULTIPLE = 16  # Blocks then start on cache lines.
 
@@ -35,7 +37,7 @@ def takes(product: Gemm) -> bool:
     """Whether BLAS has the type, and its 32-bit integers hold the sizes."""
     sizes = (n for x in product.tensors for n in (*x.shape[-2:], x.lines.pitch if x.lines else 0))
     is_float = all(x.buffer.dtype in (DType.F32, DType.F64) for x in product.tensors)
-    return is_float and all(0 < n < 1 << 31 for n in sizes)
+    return is_float and all(is_open(n) or 0 < n < MAX_SIZE for n in sizes)
 
 
 def gemm_address(dtype: DType) -> int:
@@ -52,12 +54,15 @@ def generate_product(product: Gemm, isa: InstructionSet) -> Routine:
     a, b, result = product.tensors
     (m, k), n, element = a.shape[-2:], b.shape[-1], stored_type(result.buffer.dtype)
     batches = product.batches
-    height, width = _block(m, n, k, math.prod(batch.size for batch in batches))
+    height, width = (
+        size if part == 1 else smaller(ceil_div(size, part * BLOCK_MULTIPLE) * BLOCK_MULTIPLE, size)
+        for size, part in zip((m, n), parts_of(product), strict=True)
+    )
     shape = *(batch.size for batch in batches), ceil_div(m, height), ceil_div(n, width)
     *positions, i, j = unravel(variable("task", math.prod(shape)), shape)
     corners = (i * height, 0 * i), (0 * j, j * width), (i * height, j * width)
 
-    def write(function: IrFunction) -> tuple[int, int]:
+    def write(function: IrFunction) -> tuple[int, list[int]]:
         def reference(value: Value) -> Value:
             (address := function.variable(value.type)).store(value)
             return address
@@ -86,24 +91,25 @@ def generate_product(product: Gemm, isa: InstructionSet) -> Routine:
             # BLAS is column-major, so it is asked for the transpose: bᵀ·aᵀ.
             sizes, factors = (columns, rows, integer(k)), (one, *matrices[1], *matrices[0])
             function.call(VOID, gemm.name, turns[1], turns[0], *sizes, *factors, zero, *matrices[2])
-        return math.prod(shape), 0
+        return math.prod(shape), []
 
     return routine(4, write)
 
 
-def _block(m: int, n: int, k: int, count: int) -> tuple[int, int]:
-    """BLAS packs both operands of each block again, so blocks are as few and square as can be."""
+def parts_of(product: Gemm) -> tuple[int, int]:
+    """How many blocks go down the result, and how many across.
+
+    BLAS packs both operands of each block again, so blocks are as few and square as can be.
+    """
+    m, k, n = map(typical, (*product.a.shape[-2:], product.b.shape[-1]))
+    count = math.prod(typical(batch.size) for batch in product.batches)
     parts, cores = [1, 1], min(os.cpu_count() or 1, MAX_CALLERS)
     while count * math.prod(parts) < cores:
         sides = m / parts[0], n / parts[1]
         if max(sides) < 2 * MIN_BLOCK_SIDE or math.prod(sides) * k < MIN_TASK_FLOPS:
             break
         parts[sides[1] > sides[0]] *= 2
-    height, width = (
-        min(ceil_div(size, part * BLOCK_MULTIPLE) * BLOCK_MULTIPLE, size)
-        for size, part in zip((m, n), parts, strict=True)
-    )
-    return height, width
+    return parts[0], parts[1]
 
 
 def _library() -> Any:

@@ -12,10 +12,13 @@ from typing import NamedTuple
 
 from eqsat._core.cpu.axes import MAX_WRAPS, Axis, Threshold, indices_of, threshold
 from eqsat._core.index.expressions import Clamp, Index, Variable, total, variable
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import divides, is_open, smaller
 from eqsat._core.plan.kernel import Scalar, Select, Store
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.integers import ceil_div
 
+MAX_OPEN_CUTS = 4  # The prover may never see that such a cut has settled its seam.
 MAX_SCALARS = 600  # Summed over the parts of a kernel. Past that, selects and gathers stay.
 
 
@@ -50,9 +53,9 @@ class Box:
     def operands(self, scalar: Scalar) -> tuple[Scalar, ...]:
         """Those that can matter here."""
         if isinstance(scalar, Select):
-            of, bound = self.side(scalar)
-            if of.high < bound or of.low >= bound:
-                return (scalar.operands[of.low >= bound],)
+            of, bound = edge = self.side(scalar)
+            if _is_decided(edge):
+                return (scalar.operands[at_least(of.low, bound)],)
         return scalar.operands
 
     @cached_property
@@ -77,16 +80,38 @@ class Span(NamedTuple):
     steps: int
 
 
-def spans(box: Box, axis: Axis, counter: str, *extents: int) -> Iterator[Span]:
-    """Steps of the first extent, and then one for the multiples of each smaller one left."""
+def spans(
+    box: Box, axis: Axis, counter: str, *extents: int, tail: int = 0, least: int = 1
+) -> Iterator[Span]:
+    """Steps of the first extent, and then one for the multiples of each smaller one left.
+
+    Code needs its extent, so what is left of an open size goes in as many steps as it takes: of
+    each smaller extent, of `tail`, and of `least`, which divides it.
+    """
     start, size = 0, box.extent(axis)
-    for number, unit in enumerate((*extents, 1)):
+    is_known = not is_open(size)
+    tails = (
+        [1] if is_known else [tail] * (least < tail < extents[-1] and tail % least == 0) + [least]
+    )
+    for number, unit in enumerate(dict.fromkeys((*extents, *tails))):
         whole = (size - start) // unit * unit
-        if whole:
-            extent = unit if number == 0 else whole
+        if whole != 0:
+            extent = whole if number and not is_open(whole) else unit
             at = variable(counter, whole // extent) * extent + variable(axis.name, extent) + start
             yield Span(box.moved(axis, at), counter, whole // extent)
         start += whole
+
+
+def blocks(box: Box, axis: Axis, counter: str, extent: int) -> Iterator[Span]:
+    """Steps of that extent, and then one for what is left, however much that is."""
+    steps, left = divmod(box.extent(axis), extent)
+    if steps != 0:
+        at = variable(counter, steps) * extent + variable(axis.name, extent)
+        yield Span(box.moved(axis, at), counter, steps)
+    if left != 0:
+        yield Span(
+            box.moved(axis, variable(axis.name, left) + steps * extent), counter, smaller(left, 1)
+        )
 
 
 class Seams:
@@ -100,13 +125,15 @@ class Seams:
     def pieces(self, box: Box, axis: Axis) -> list[Box]:
         """In order along the axis. A box whose pieces would make too much code stays whole."""
         done: list[tuple[Box, int]] = []
-        pending, spent = [box], 0
+        pending, spent, open_cuts = [box], 0, 0
         while pending:
             piece = pending.pop()
             live, size = postorder(self._roots, piece.operands), piece.extent(axis)
             unit = self._group if axis.name == "c1" else 1
             cuts = (cut for edge in self._edges(piece, live) for cut in _cuts(edge, axis, size))
-            if cut := next((cut for cut in cuts if 0 < cut < size and cut % unit == 0), None):
+            inside = (cut for cut in cuts if _is_inside(cut, size) and divides(unit, cut))
+            if (cut := next(inside, None)) is not None and open_cuts < MAX_OPEN_CUTS:
+                open_cuts += is_open(cut, size)
                 pending.append(piece.moved(axis, variable(axis.name, size - cut) + cut))
                 pending.append(piece.moved(axis, variable(axis.name, cut)))
             elif (spent := spent + len(live)) > box.budget:
@@ -129,9 +156,8 @@ class Seams:
                         edges: Iterable[int] = atom.bounds[0], atom.bounds[1] + 1
                     else:
                         wraps = atom.of.high // atom.by
-                        edges = range(atom.by, atom.of.high + 1, atom.by)[
-                            : (wraps <= MAX_WRAPS) * wraps
-                        ]
+                        is_few = not is_open(wraps) and wraps <= MAX_WRAPS
+                        edges = [atom.by * (i + 1) for i in range(wraps if is_few else 0)]
                     yield from (Threshold(atom.of, edge) for edge in edges)
 
     def _is_in_lanes(self, box: Box, index: Index) -> bool:
@@ -143,9 +169,21 @@ class Seams:
 def _cuts(edge: Threshold, axis: Axis, size: int) -> tuple[int, ...]:
     """Between the two, it is the other variables that decide on which side of the edge we are."""
     k = dict(edge.of.terms).get(Variable(axis.name, size), 0)
-    if not k or not edge.of.low < edge.bound <= edge.of.high:
+    if k == 0 or _is_decided(edge):
         return ()
     rest = edge.of - variable(axis.name, size) * k
     gaps = edge.bound - rest.high, edge.bound - rest.low
-    found = sorted(ceil_div(gap, k) if k > 0 else gap // k + 1 for gap in gaps)
-    return tuple(found) if found[1] - found[0] <= max(size // 2, 1) else ()
+    low, high = (
+        (ceil_div(gap, k) for gap in gaps) if k > 0 else (gap // k + 1 for gap in gaps[::-1])
+    )
+    if is_open(high - low):  # One position at most is in doubt, or else we do not know how many.
+        return (high - 1, high) if at_least(1, high - low) else ()
+    return (low, high) if high - low <= 1 or at_least(size // 2, high - low) else ()
+
+
+def _is_decided(edge: Threshold) -> bool:
+    return less(edge.of.high, edge.bound) or at_least(edge.of.low, edge.bound)
+
+
+def _is_inside(cut: int, size: int) -> bool:
+    return cut not in (0, size) and at_least(cut, 0) and at_least(size, cut)

@@ -1,26 +1,27 @@
-"""The `cpu` back end: compiles a plan's steps, and runs them all in one native call."""
+"""The `cpu` back end: runs all of a plan's steps in one native call."""
 
+import contextlib
 import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqsat._core.cpu.schedule import LINE_BYTES
+from eqsat._core.index.sizes import Dimension
 from eqsat._core.ir.dtypes import Array, DType, Shape
-from eqsat._core.ir.interpreter import constant_value
-from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Plan
+from eqsat._core.substitution import Substitution
 from eqsat._core.support.integers import ceil_div
+from eqsat.runtime._arena import arena_of
 from eqsat.runtime.cpu import blas
-from eqsat.runtime.cpu.allocator import Block, maker
+from eqsat.runtime.cpu.allocator import Block, maker, size_class
+from eqsat.runtime.cpu.compiler import Compiler, CpuCode, dense
 from eqsat.runtime.cpu.entry import SignatureWord
-from eqsat.runtime.cpu.jit import Library, instruction_set
-from eqsat.runtime.cpu.jobs import Argument, Job, jobs_of
-from eqsat.runtime.cpu.panels import Panels
+from eqsat.runtime.cpu.jobs import Job, SizeWords
 from eqsat.runtime.cpu.pool import thread_pool
 from eqsat.runtime.cpu.scheduler import WORD_BYTES, CallWord, StepWord
 
@@ -36,18 +37,24 @@ class _CpuWorkspace(NamedTuple):
 
 
 class CpuExecutor:
-    def __init__(self, plan: Plan, shapes: Sequence[Shape], threads: int) -> None:
-        self._plan, self._shapes, self._threads = plan, shapes, threads
-        self.makers = [maker(shape, buffer.dtype) for buffer, shape in plan.outputs]
-        self._jobs, self._arena = jobs_of(plan, isa := instruction_set())
-        self._library = Library(dict.fromkeys(job.routine.source for job in self._jobs), isa)
-        self._constants: dict[Argument, Array] = {}
-        for argument in dict.fromkeys(x for job in self._jobs for x in job.arguments):
-            buffer = argument.matrix.buffer if isinstance(argument, Panels) else argument
-            if isinstance(buffer, Buffer) and buffer in plan.constants:
-                value = _dense(constant_value(plan.constants[buffer]), buffer.dtype)
-                packed = argument.packed(value) if isinstance(argument, Panels) else value
-                self._constants[argument] = packed
+    """A plan with open sizes comes compiled, and `value_of` gives each dimension's value."""
+
+    def __init__(
+        self,
+        plan: Plan | CpuCode,
+        shapes: Sequence[Shape],
+        threads: int,
+        value_of: Callable[[Dimension], int] = lambda each: each.size,
+    ) -> None:
+        self._code = code = plan if isinstance(plan, CpuCode) else Compiler().code(plan)
+        self._plan, self._shapes, self._threads = code.plan, shapes, threads
+        self._value_of, self._known = value_of, Substitution(value_of)
+        self.makers = [
+            maker(self._known(shape), buffer.dtype, code.streams)
+            for buffer, shape in code.plan.outputs
+        ]
+        self._jobs = code.jobs
+        self._arena = arena_of(code.plan, lambda buffer: self._known(buffer.bytes))
         self._idle: list[_CpuWorkspace] = []
         _executors.add(self)
 
@@ -61,7 +68,7 @@ class CpuExecutor:
         return outputs
 
     def dense(self, arrays: Sequence[Any]) -> tuple[Array, ...]:
-        return tuple(_dense(x, b.dtype) for x, b in zip(arrays, self._plan.inputs, strict=True))
+        return tuple(dense(x, b.dtype) for x, b in zip(arrays, self._plan.inputs, strict=True))
 
     def directly(self, arrays: tuple[Any, ...]) -> tuple[Array, ...] | None:
         """None unless these are dense NumPy arrays of just the right types and shapes."""
@@ -86,49 +93,59 @@ class CpuExecutor:
         workspace.on_addresses(*addresses)
         self._idle.append(workspace)
 
+    def forget_workspaces(self) -> None:
+        self._idle.clear()
+
     def each_step(self, arrays: Sequence[Any]) -> Iterator[Callable[[], object]]:
         """A function for each step, which may run any number of times after those before it."""
         given = self.dense(arrays), tuple(make() for make in self.makers)
-        block = self._new_block()
+        block = Block(self._block_bytes)
         for _, jobs in itertools.groupby(self._jobs, key=lambda job: job.step):
             workspace = self._workspace(list(jobs), block)
             yield partial(workspace.on_arrays, *given)
 
-    @property
+    @cached_property
     def _scratch_bytes(self) -> int:
         """Of one thread."""
-        most = max((job.routine.scratch_bytes for job in self._jobs), default=0)
+        peaks = {size for job in self._jobs for size in job.routine.scratch_bytes}
+        most = max(map(self._known, peaks), default=0)
         return ceil_div(most, 2 * LINE_BYTES) * 2 * LINE_BYTES
 
     def _chunks(self, job: Job) -> int:
-        return min(job.chunks, job.routine.tasks, self._threads * CHUNKS_PER_THREAD)
+        return min(
+            *map(self._known, (job.chunks, job.routine.tasks)), self._threads * CHUNKS_PER_THREAD
+        )
 
     def _team(self, jobs: Sequence[Job]) -> int:
         return min(self._threads, max([1, *map(self._chunks, jobs)]))
 
-    def _new_block(self) -> Block:
-        return Block(self._arena.bytes + self._team(self._jobs) * self._scratch_bytes)
+    @cached_property
+    def _block_bytes(self) -> int:
+        return self._arena.bytes + self._team(self._jobs) * self._scratch_bytes
 
     def _new_workspace(self) -> _CpuWorkspace:
-        return self._workspace(self._jobs, self._new_block())
+        return self._workspace(self._jobs, Block(self._block_bytes))
 
     def _workspace(self, jobs: Sequence[Job], block: Block) -> _CpuWorkspace:
         plan, pool = self._plan, thread_pool()
         pool.grow(team := self._team(jobs))
 
         varying = [*plan.inputs, *(buffer for buffer, _ in plan.outputs)]
-        fixed = {b: x.ctypes.data for b, x in self._constants.items()}
+        fixed = {b: x.ctypes.data for b, x in self._code.constants.items()}
         fixed |= {buffer: block.address + offset for buffer, offset in self._arena.offsets.items()}
         blas_types = {x for job in jobs for x in job.arguments if isinstance(x, DType)}
         fixed |= {dtype: blas.gemm_address(dtype) for dtype in blas_types}
+        wanted = {x for job in jobs for x in job.arguments if isinstance(x, SizeWords)}
+        sizes = {x: np.array([f.at(self._value_of) for f in x.factors], np.int64) for x in wanted}
+        fixed |= {argument: words.ctypes.data for argument, words in sizes.items()}
         slots = {argument: i for i, argument in enumerate([*varying, *fixed])}
         addresses = _words([0] * len(varying) + list(fixed.values()))
 
         steps: list[Array] = []
         for job in reversed(jobs):
             fields = {
-                StepWord.ROUTINE: self._library.address(job.routine.name),
-                StepWord.TASKS: job.routine.tasks,
+                StepWord.ROUTINE: self._code.addresses[job.routine.name],
+                StepWord.TASKS: self._known(job.routine.tasks),
                 StepWord.CHUNKS: self._chunks(job),
                 StepWord.NEXT: steps[-1].ctypes.data if steps else 0,
             }
@@ -152,11 +169,42 @@ class CpuExecutor:
         entries = [each.bound(call.ctypes.data) for each in (pool.on_arrays, pool.on_addresses)]
         if blas_types:
             entries = [partial(blas.single_threaded, entry) for entry in entries]
-        return _CpuWorkspace(entries[0], entries[1], (block, addresses, steps, call))
+        return _CpuWorkspace(entries[0], entries[1], (block, addresses, steps, call, sizes))
 
 
-def _dense(array: Any, dtype: DType) -> Array:
-    return np.require(array, requirements=["C", "A", "E"]).view(dtype.numpy)
+class SizedExecutor(CpuExecutor):
+    """One of many for the same plans at other sizes. They take turns with the same `blocks`."""
+
+    def __init__(self, blocks: list[Block], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._blocks = blocks
+        self._workspaces: dict[int, _CpuWorkspace] = {}  # By the address of the block.
+
+    def directly(self, arrays: tuple[Any, ...]) -> tuple[Array, ...] | None:
+        outputs = tuple([make() for make in self.makers])
+        with self._turn() as workspace:
+            return outputs if workspace.on_arrays(arrays, outputs) else None
+
+    def at(self, addresses: Sequence[int]) -> None:
+        with self._turn() as workspace:
+            workspace.on_addresses(*addresses)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[_CpuWorkspace]:
+        block = None
+        with contextlib.suppress(IndexError):
+            block = self._blocks.pop()
+        if block is None or block.size < self._block_bytes:
+            block = Block(size_class(self._block_bytes))
+        if (workspace := self._workspaces.get(block.address)) is None:
+            # It must not keep the block alive, for a larger one may replace that.
+            workspace = self._workspace(self._jobs, weakref.proxy(block))
+            self._workspaces[block.address] = workspace
+        yield workspace
+        self._blocks.append(block)
+
+    def forget_workspaces(self) -> None:
+        self._workspaces.clear()
 
 
 def _words(values: Sequence[int]) -> Array:
@@ -170,7 +218,7 @@ def _record(fields: dict[Any, int], rest: Sequence[int]) -> Array:
 def _after_fork() -> None:
     """A new workspace starts the threads again."""
     for executor in _executors:
-        executor._idle.clear()
+        executor.forget_workspaces()
 
 
 _executors: "weakref.WeakSet[CpuExecutor]" = weakref.WeakSet()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from eqsat._core.index.expressions import variable
+from eqsat._core.index.proofs import at_least
 from eqsat._core.plan.kernel import Store
 from eqsat.runtime.cpu.casts import immediate, stored_type, widened
 from eqsat.runtime.cpu.llvm import F64, Value
@@ -21,7 +22,7 @@ class Fold:
         self._identity = immediate(memory.function, kind.identity(dtype), memory.lanes)
         size = store.columns + memory.lanes
         self._partials = scratch.array(stored_type(dtype), size)
-        is_long = kind.is_linear and dtype.is_float and rows > MAX_STEPS
+        is_long = kind.is_linear and dtype.is_float and not at_least(MAX_STEPS, rows)
         self.total = scratch.array(F64, size) if is_long else None
 
     def start(self, tile: Tile) -> None:

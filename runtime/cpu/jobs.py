@@ -1,23 +1,35 @@
 """A plan's steps as routines, each with the buffers that it runs on."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from eqsat._core.cpu.nest import longest
 from eqsat._core.cpu.schedule import Loops
+from eqsat._core.index.sizes import Dimension, Factor, is_open, larger, smaller
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.plan.kernel import Buffer
-from eqsat._core.plan.plan import Plan, Step, Work
+from eqsat._core.plan.kernel import Buffer, Kernel
+from eqsat._core.plan.plan import Plan, Work
 from eqsat._core.plan.products import Gemm
 from eqsat._core.plan.renaming import renumbered
-from eqsat.runtime._arena import Arena, arena_of
+from eqsat._core.substitution import Substitution
 from eqsat.runtime.cpu import blas, panels
 from eqsat.runtime.cpu.codegen import Routine, generate
 from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
 from eqsat.runtime.cpu.lowering import lowered
 
-Argument: TypeAlias = Buffer | panels.Panels | DType  # The last stands for BLAS's function.
+MIN_CHUNK_POINTS = 1 << 16  # Of a kernel that has outgrown the sample at which one thread did best.
+
+
+class SizeWords(NamedTuple):
+    """Stands for an array with the value of each of these at a call."""
+
+    factors: tuple[Factor, ...]
+
+
+# A `DType` stands for BLAS's function.
+Argument: TypeAlias = Buffer | panels.Panels | DType | SizeWords
 
 
 class Job(NamedTuple):
@@ -27,32 +39,59 @@ class Job(NamedTuple):
     step: int  # Its place in the plan. One step may be several jobs.
 
 
-def jobs_of(plan: Plan, isa: InstructionSet) -> tuple[list[Job], Arena]:
-    """Code is generated for buffers numbered from 0, so that a network's layers share it."""
-    known: dict[object, Routine] = {}
+def jobs_of(
+    plan: Plan,
+    isa: InstructionSet,
+    sample: Mapping[Dimension, int] | None = None,
+    known: dict[Hashable, Routine] | None = None,
+) -> tuple[list[Job], Plan]:
+    """With the plan that has a step for each job. Open sizes were scheduled for the `sample`.
 
-    def jobs(step: Step, number: int) -> Iterator[Job]:
-        if isinstance(work := step.work, Gemm):
-            a, b, result = work.tensors
-            plain = type(work)(*(x._replace(buffer=_anonymous(x.buffer)) for x in work.tensors))
-            arguments: tuple[Argument, ...] = a.buffer, b.buffer, result.buffer, a.buffer.dtype
-            generate_product, limit = blas.generate_product, blas.MAX_CALLERS
-            if isinstance(work, panels.PanelGemm):
-                arguments = a.buffer, panels.Panels.of(b, isa), result.buffer
-                generate_product, limit = panels.generate_product, work.flops
-            if plain not in known:
-                known[plain] = generate_product(plain, isa)
-            chunks = min(max(work.flops // blas.MIN_TASK_FLOPS, 1), limit)
-            yield Job(known[plain], arguments, chunks, number)
-        for kernel, schedule in step.segments:
-            assert isinstance(schedule, Loops), "the plan is for another target"
-            if (key := (renumbered(kernel), schedule)) not in known:
-                known[key] = generate(*key, plan.always_round, isa)
-            yield Job(known[key], (*kernel.inputs, *kernel.outputs), schedule.chunks, number)
+    Code is generated for buffers numbered from 0, so that a network's layers share it.
+    """
+    values, routines = sample or {}, {} if known is None else known
+    sampled = Substitution.of(values)
+    # The code serves every size. It is only its heuristics that read the samples.
+    tuned = Substitution(lambda each: each.sampled_at(values[each]))
 
-    groups = lowered(plan, isa.vector_bytes // 4)
-    found = [job for i, group in enumerate(groups) for step in group for job in jobs(step, i)]
-    return found, arena_of(replace(plan, steps=tuple(itertools.chain(*groups))))
+    def product(work: Gemm, number: int) -> Job:
+        a, b, result = work.tensors
+        plain = type(work)(*(x._replace(buffer=_anonymous(x.buffer)) for x in work.tensors))
+        arguments: tuple[Argument, ...] = a.buffer, b.buffer, result.buffer, a.buffer.dtype
+        generate_product, chunks = blas.generate_product, work.flops // blas.MIN_TASK_FLOPS
+        if isinstance(work, panels.PanelGemm):
+            arguments = a.buffer, panels.Panels.of(b, isa), result.buffer
+            key: Hashable = plain
+            generate_product = panels.generate_product
+        else:
+            chunks, key = smaller(chunks, blas.MAX_CALLERS), (plain, blas.parts_of(sampled(plain)))
+        if key not in routines:
+            routines[key] = generate_product(tuned(plain) if values else plain, isa)
+        return _job(routines[key], arguments, chunks, number)
+
+    def launch(kernel: Kernel, schedule: Hashable, number: int) -> Job:
+        assert isinstance(schedule, Loops), "the plan is for another target"
+        plain, points = renumbered(kernel), kernel.rows * longest(kernel)
+        distance = schedule.prefetches and sampled(longest(kernel))
+        if (key := (plain, replace(schedule, chunks=1), distance)) not in routines:
+            own = tuned(plain) if values else plain
+            routines[key] = generate(own, schedule, plan.always_round, isa)
+        chunks = schedule.chunks * points // max(sampled(points), 1)
+        if schedule.chunks == 1 and is_open(points):
+            chunks = points // max(2 * sampled(points), MIN_CHUNK_POINTS)
+        return _job(routines[key], (*kernel.inputs, *kernel.outputs), chunks, number)
+
+    groups, jobs = lowered(plan, isa.vector_bytes // 4, sampled), list[Job]()
+    for number, group in enumerate(groups):
+        for step in group:
+            jobs += [product(step.work, number)] if isinstance(step.work, Gemm) else []
+            jobs += [launch(*segment, number) for segment in step.segments]
+    return jobs, replace(plan, steps=tuple(itertools.chain(*groups)))
+
+
+def _job(routine: Routine, arguments: tuple[Argument, ...], chunks: int, step: int) -> Job:
+    sizes = (SizeWords(routine.factors),) if routine.factors else ()
+    return Job(routine, arguments + sizes, larger(chunks, 1), step)
 
 
 def listings(plan: Plan) -> dict[Work, str]:

@@ -14,6 +14,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from eqsat._core.index.sizes import Factor, Size
+
 
 class Type(NamedTuple):
     """A scalar, or a vector of so many `lanes`. Unlike LLVM's, an integer type knows its sign."""
@@ -165,8 +167,8 @@ class Value:
 
     def at(self, element: Type, offset: Value | int) -> Value:
         """The address of a pointer's element. A vector of offsets gives a vector of addresses."""
-        if isinstance(offset, int):
-            if not offset:
+        if not isinstance(offset, Value):
+            if offset == 0:
                 return self
             offset = self.function.constant(I64, offset)
         text = f"getelementptr {element}, {self}, {offset}"
@@ -211,13 +213,37 @@ class IrFunction:
         self._lines: list[str] = []
         self._known: ChainMap[str, str] = ChainMap()
         self._numbers = itertools.count()
+        # Open sizes are polynomials in the `factors`, whose values the parameter `sizes` points to.
+        self.sizes: Value | None = None
+        self.factors: dict[Factor, Value] = {}
+        self._open: dict[Size, Value] = {}
 
     def __call__(self, *arguments: Value) -> Value:
         return arguments[0].function.call(self.result, self.name, *arguments)
 
     def constant(self, type: Type, value: float) -> Value:
+        if isinstance(value, Size):
+            size = self._size(value).to(type)
+            return size.splat(type.lanes) if type.lanes else size
         text = _literal(type, value)
         return Value(self, type, f"splat ({type.of(0)} {text})" if type.lanes else text)
+
+    def _size(self, size: Size) -> Value:
+        if size not in self._open:
+            total = self.constant(U64, 0)
+            for monomial, k in size.terms:
+                term = self.constant(U64, k)
+                for factor in monomial:
+                    term = self.on_entry(U64, f"mul {term}, {self._factor(factor).name}")
+                total = self.on_entry(U64, f"add {total}, {term.name}")
+            self._open[size] = total
+        return self._open[size]
+
+    def _factor(self, factor: Factor) -> Value:
+        if factor not in self.factors:
+            at = self.on_entry(PTR, f"getelementptr i64, {self.sizes}, i64 {len(self.factors)}")
+            self.factors[factor] = self.on_entry(U64, f"load i64, {at}")
+        return self.factors[factor]
 
     def vector(self, element: Type, values: Sequence[float]) -> Value:
         prefix = str(element.of(0))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from eqsat._core.cpu.nest import longest
 from eqsat._core.cpu.schedule import Loops, Tiling
 from eqsat._core.index.expressions import Index, total, unravel, variable
 from eqsat._core.ir.dtypes import DType, Number
@@ -16,32 +17,33 @@ from eqsat._core.ir.reductions import SUM
 from eqsat._core.plan.kernel import Apply, Buffer, Immediate, Kernel, Load, RowReduce, Scalar, Store
 from eqsat._core.plan.plan import Copy, Plan, Segment, Step
 from eqsat._core.plan.products import Gemm, MatrixView
+from eqsat._core.substitution import Substitution
 from eqsat.runtime.cpu import blas, panels
 
 POINTS_PER_CHUNK = 1 << 16
 
 
-def lowered(plan: Plan, lanes: int) -> list[list[Step]]:
-    """What each step becomes."""
+def lowered(plan: Plan, lanes: int, sampled: Substitution) -> list[list[Step]]:
+    """What each step becomes. New kernels are scheduled for the `sampled` sizes."""
     touched = (b for step in plan.steps for b in (*step.work.inputs, *step.work.outputs))
     numbers = itertools.count(1 + max((b.number for b in (*touched, *plan.inputs)), default=0))
     steps, weights = [], _weights(plan)
     for step in plan.steps:
         if isinstance(work := step.work, Copy):
             at = variable("c", work.source.size)
-            steps.append([_step(Store(work.target, at, Load(work.source, at)), lanes)])
+            steps.append([_step(Store(work.target, at, Load(work.source, at)), lanes, sampled)])
         elif isinstance(work, Gemm):
-            steps.append([_step(part, lanes) for part in _product(work, weights, numbers)])
+            steps.append([_step(part, lanes, sampled) for part in _product(work, weights, numbers)])
         else:
             steps.append([step])
     return steps
 
 
-def _step(work: Store | Gemm, lanes: int) -> Step:
+def _step(work: Store | Gemm, lanes: int, sampled: Substitution) -> Step:
     if isinstance(work, Gemm):
         return Step(work, (), 0, 0.0)
     kernel = Kernel((work,))
-    points = kernel.rows * max([1, *(sweep.columns for sweep in kernel.sweeps)])
+    points = sampled(kernel.rows * longest(kernel))
     vector = Tiling(bool(kernel.reductions), 1, 2 * lanes)
     schedule = Loops(lanes, vector, chunks=max(points // POINTS_PER_CHUNK, 1))
     return Step(kernel, (Segment(kernel, schedule),), 0, 0.0)
@@ -130,4 +132,7 @@ def _axes(x: MatrixView) -> Iterator[tuple[int, tuple[int, int]]]:
 
 def _element(x: MatrixView, at: list[Index]) -> Index:
     """An axis of size 1 is broadcast."""
-    return total(at[axis] * stride for axis, (size, stride) in _axes(x) if size > 1) + x.start
+    return (
+        total(at[axis] * stride for axis, (size, stride) in _axes(x) if size not in (0, 1))
+        + x.start
+    )

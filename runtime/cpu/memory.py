@@ -13,6 +13,9 @@ import numpy as np
 
 from eqsat._core.cpu.schedule import LINE_BYTES, MIN_STREAMED_ALIGNMENT
 from eqsat._core.index.expressions import Atom, Clamp, Index, Quotient, Variable
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import is_open, magnitude, terms_of
+from eqsat._core.substitution import dimensions_of
 from eqsat.runtime.cpu.jit import InstructionSet
 from eqsat.runtime.cpu.llvm import BIT, I32, U32, U64, VOID, IrFunction, Type, Value
 from eqsat.runtime.cpu.shuffles import Element, rearranged
@@ -52,7 +55,7 @@ class MemoryWriter:
     def vector(self, index: Index) -> Value:
         """In 32 bits if every step of the computation fits."""
         inner = (atom.of.high for atom in index.atoms if not isinstance(atom, Variable))
-        is_small = max([index.high, *inner]) < 1 << 31
+        is_small = all(less(high, 1 << 31) for high in (index.high, *inner))
         return self._evaluated(index, (U32 if is_small else U64).of(self.lanes)).to(U64)
 
     def first_lanes(self, count: int) -> Value:
@@ -110,9 +113,9 @@ class MemoryWriter:
         """Asks for each line that the accesses will touch so many elements further on."""
         for base, group in _by_base(accesses).items():
             reached = -math.inf
-            for offset in sorted({x for a in group for x in _offsets(a)}) if base else ():
-                if base and offset >= reached:
-                    reached = offset + LINE_BYTES // array.element.bytes
+            for offset in _in_order(map(_offsets, group)) if base else ():
+                if base and magnitude(offset) >= reached:
+                    reached = magnitude(offset) + LINE_BYTES // array.element.bytes
                     self._address(array, base + (offset + ahead)).prefetch(to_l1)
 
     def _evaluated(self, index: Index, type: Type) -> Value:
@@ -122,7 +125,7 @@ class MemoryWriter:
             result = term if result is None else result + term
         if result is None:
             return self.function.constant(type, index.offset)
-        return result + index.offset if index.offset else result
+        return result if index.offset == 0 else result + index.offset
 
     def _atom(self, atom: Atom, type: Type) -> Value:
         if isinstance(atom, Variable) and atom.name == LANE:
@@ -138,26 +141,28 @@ class MemoryWriter:
 
     def _address(self, array: BufferAddress, at: Index) -> Value:
         """The constant comes last, so that the accesses of a tile share the rest."""
+        last = dict(terms_of(at.offset)).get((), 0)
         base = array.start.at(array.element, self.scalar(Index(at.terms, 0)))
-        return base.at(array.element, at.offset)
+        return base.at(array.element, at.offset - last).at(array.element, last)
 
     def _covering(self, offsets: Sequence[Sequence[int]], allows_gaps: bool) -> list[_Run]:
         """Runs of one vector at most that hold the offsets, or none if those lie too far apart."""
-        are_dense = all(list(own) == list(range(own[0], own[0] + len(own))) for own in offsets)
+        are_dense = all(offset == own[0] + i for own in offsets for i, offset in enumerate(own))
         if are_dense and (len(offsets) == 1 or max(map(len, offsets)) > 1):
             return list(dict.fromkeys(_Run(own[0], len(own)) for own in offsets))
-        wanted, runs = sorted({offset for own in offsets for offset in own}), list[_Run]()
+        wanted, runs = _in_order(offsets), list[_Run]()
         for offset in wanted:
-            length = offset - runs[-1].start + 1 if runs else math.inf
-            if length <= self.lanes and (allows_gaps or length == runs[-1].length + 1):
-                runs[-1] = _Run(runs[-1].start, int(length))
+            length = offset - runs[-1].start + 1 if runs else self.lanes + 1
+            is_near = not is_open(length) and length <= self.lanes
+            if is_near and (allows_gaps or length == runs[-1].length + 1):
+                runs[-1] = _Run(runs[-1].start, length)
             else:
                 runs.append(_Run(offset, 1))
         return runs if len(runs) <= max(len(wanted) / MIN_ELEMENTS_PER_RUN, len(offsets)) else []
 
     def _load_run(self, array: BufferAddress, start: Index, length: int) -> Value:
         type, at = array.element.of(self.lanes), self._address(array, start)
-        if length == self.lanes or start.high + self.lanes <= array.size:
+        if length == self.lanes or at_least(array.size, start.high + self.lanes):
             return at.load(type)
         if self.isa.has_avx512:
             rest = self._alignment(type), self.first_lanes(length), self.function.constant(type, 0)
@@ -204,17 +209,35 @@ class MemoryWriter:
 
 def divisor(index: Index) -> int:
     """Of all its values."""
-    return math.gcd(index.offset, *(k for _, k in index.terms))
+    sizes = index.offset, *(k for _, k in index.terms)
+    return math.gcd(*(k for size in sizes for _, k in terms_of(size)))
+
+
+def _in_order(offsets: Iterable[Iterable[int]]) -> list[int]:
+    """Those that lie at known distances from each other are neighbours."""
+
+    def key(offset: int) -> tuple[int, str, int]:
+        known = dict(terms_of(offset)).get((), 0)
+        return magnitude(offset - known), str(offset - known), known
+
+    return sorted({offset for own in offsets for offset in own}, key=key)
 
 
 def _by_base(accesses: Iterable[VectorAccess]) -> dict[Index | None, list[VectorAccess]]:
     """By the part of the index that all lanes share, or under None if the rest is no constant."""
     groups: dict[Index | None, list[VectorAccess]] = {}
     for access in dict.fromkeys(accesses):
-        shared = tuple(term for term in access.at.terms if _variables(term[0]) != {LANE})
+        shared = tuple(term for term in access.at.terms if not _is_known_by_lane(term[0]))
         is_constant = not any(LANE in _variables(atom) for atom, _ in shared)
         groups.setdefault(Index(shared, 0) if is_constant else None, []).append(access)
     return groups
+
+
+@lru_cache(1 << 12)
+def _is_known_by_lane(atom: Atom) -> bool:
+    return _variables(atom) == {LANE} and (
+        isinstance(atom, Variable) or not dimensions_of(Index(((atom, 1),), 0))
+    )
 
 
 def _variables(atom: Atom) -> set[str]:
@@ -223,6 +246,9 @@ def _variables(atom: Atom) -> set[str]:
 
 @lru_cache(1 << 12)
 def _offsets(access: VectorAccess) -> list[int]:
-    own = tuple(term for term in access.at.terms if _variables(term[0]) == {LANE})
-    lanes = np.arange(access.active)
-    return list((0 * lanes + Index(own, access.at.offset).evaluate({LANE: lanes})).tolist())
+    own = tuple(term for term in access.at.terms if _is_known_by_lane(term[0]))
+    lanes, offsets = np.arange(access.active), [access.at.offset] * access.active
+    for atom, k in own:
+        values = Index(((atom, 1),), 0).evaluate({LANE: lanes}).tolist()
+        offsets = [offset + k * value for offset, value in zip(offsets, values, strict=True)]
+    return offsets

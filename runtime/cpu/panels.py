@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat._core.cpu.schedule import LINE_BYTES
+from eqsat._core.index.sizes import is_open
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.plan.products import Gemm, MatrixView
 from eqsat._core.support.integers import ceil_div
@@ -61,7 +62,9 @@ class Panels(NamedTuple):
 def takes(product: Gemm) -> bool:
     a, b, result = product.tensors
     is_single = all(batch.size == 1 for batch in product.batches)
-    has_dense_rows = result.strides[-1] == 1 and result.shape[-1] > 1
+    has_dense_rows = result.strides[-1] == 1 and result.shape[-1] != 1
+    if is_open(b.start, *b.shape, *b.strides):
+        return False
     return b.buffer.dtype.is_float and is_single and has_dense_rows and 0 not in a.shape
 
 
@@ -75,10 +78,11 @@ def generate_product(product: Gemm, isa: InstructionSet) -> Routine:
     task_rows = _even_part(ceil_div(m, TILE_ROWS), TASK_ROWS // TILE_ROWS) * TILE_ROWS
     row_tasks = ceil_div(m, task_rows)
 
-    def write(function: IrFunction) -> tuple[int, int]:
+    def write(function: IrFunction) -> tuple[int, list[int]]:
         left, panels, out, first, stop, _ = function.parameters
         heights, widths = (
-            {min(n, side), n % side} - {0} for n, side in ((m, TILE_ROWS), (n, width))
+            set(range(1, side + 1)) if is_open(n) else {min(n, side), n % side} - {0}
+            for n, side in ((m, TILE_ROWS), (n, width))
         )
         tiles = {
             (h, w): _define_tile(function.module, product, isa, h, w)
@@ -100,14 +104,20 @@ def generate_product(product: Gemm, isa: InstructionSet) -> Routine:
                     out.at(element, row * result.strides[-2] + column + result.start),
                     (k - inner).intrinsic("umin", depth),
                     turn > 0,
+                    *(function.constant(U64, n) for n in filter(is_open, _strides(product))),
                 )
                 size = (m - row).intrinsic("umin", TILE_ROWS), (n - column).intrinsic("umin", width)
                 for (height, columns), tile in tiles.items():
                     with function.when(size[0].eq(height) & size[1].eq(columns)):
                         tile(*arguments)
-        return row_tasks * ceil_div(panel_count, task_panels), 0
+        return row_tasks * ceil_div(panel_count, task_panels), []
 
     return routine(3, write)
+
+
+def _strides(product: Gemm) -> tuple[int, ...]:
+    """Down and across the left operand, and down the result."""
+    return *product.a.strides[-2:], product.result.strides[-2]
 
 
 def _even_part(whole: int, most: int) -> int:
@@ -119,11 +129,13 @@ def _define_tile(
 ) -> IrFunction:
     """`tile(left, ahead, panel, out, depth, adds)`, which adds to the result or overwrites it.
 
-    Meanwhile it prefetches the row `ahead`, for the tiles below.
+    Meanwhile it prefetches the row `ahead`, for the tiles below. Open strides follow `adds`.
     """
-    function = module.define(f"tile{rows}x{columns}", VOID, *[PTR] * 4, U64, BIT, is_inner=True)
-    left, ahead, panel, out, depth, adds = function.parameters
-    (a, b, result), element = product.tensors, stored_type(product.result.buffer.dtype)
+    types = *[PTR] * 4, U64, BIT, *(U64 for stride in _strides(product) if is_open(stride))
+    function = module.define(f"tile{rows}x{columns}", VOID, *types, is_inner=True)
+    left, ahead, panel, out, depth, adds, *given = function.parameters
+    down, across, pitch = (given.pop(0) if is_open(n) else n for n in _strides(product))
+    width, element = Panels.of(product.b, isa).width, stored_type(product.result.buffer.dtype)
     vector = element.of(isa.vector_bytes // element.bytes)
     places = [(i, j) for i in range(rows) for j in range(0, columns, vector.lanes)]
     totals = {place: function.variable(vector) for place in places}
@@ -131,7 +143,6 @@ def _define_tile(
         total.store(function.constant(vector, 0))
 
     def add_outer_product(step: Value, later: int) -> None:
-        width, (down, across) = Panels.of(b, isa).width, a.strides[-2:]
         line, column = panel.at(element, step * width), left.at(element, step * across)
         right = {j: line.at(element, later * width + j).load(vector) for i, j in places if not i}
         for i in range(rows):
@@ -140,9 +151,9 @@ def _define_tile(
                 totals[i, j].store(factor.intrinsic("fmuladd", values, totals[i, j].load(vector)))
 
     for i, j in places[:: LINE_BYTES // vector.bytes]:
-        out.at(element, i * result.strides[-2] + j).prefetch(to_l1=True)
+        out.at(element, i * pitch + j).prefetch(to_l1=True)
     with function.loop(depth // UNROLL) as turn:
-        ahead.at(element, turn * (UNROLL * a.strides[-1])).prefetch(to_l1=False)
+        ahead.at(element, turn * (UNROLL * across)).prefetch(to_l1=False)
         for later in range(UNROLL):
             add_outer_product(turn * UNROLL, later)
     with function.loop(depth, depth // UNROLL * UNROLL) as step:
@@ -151,7 +162,7 @@ def _define_tile(
     for (i, j), total in totals.items():
         x = total.load(vector)
         used = x.shuffle(x, range(min(columns - j, vector.lanes)))
-        parts.append((out.at(element, i * result.strides[-2] + j), used))
+        parts.append((out.at(element, i * pitch + j), used))
     with function.when(adds):
         for at, x in parts:
             at.store(at.load(x.type) + x)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeAlias
 
 from eqsat._core.index.expressions import variable
+from eqsat._core.index.proofs import at_least, less
 from eqsat._core.plan.kernel import RowReduce
 from eqsat.runtime.cpu.casts import immediate, rounded, widened
 from eqsat.runtime.cpu.functions import tree
@@ -30,10 +31,10 @@ class Accumulator:
             immediate(function, self._kind.identity(self._dtype.compute), lanes),
         )
         if self._kind.finds_position:
-            position = U32 if reduction.columns < 1 << 31 else U64
+            position = U32 if less(reduction.columns, 1 << 31) else U64
             self._start += (function.constant(position.of(lanes), 0),)
         self._state = [new(part.type) for part in self._start]
-        is_long = self._kind.is_linear and self._dtype.is_float and steps > MAX_STEPS
+        is_long = self._kind.is_linear and self._dtype.is_float and not at_least(MAX_STEPS, steps)
         self.total = new(F64.of(lanes)) if is_long else None
 
     def start(self, row: Place) -> None:

@@ -5,21 +5,22 @@ from collections.abc import Iterable, Sequence
 from eqsat._core.cpu.schedule import LINE_BYTES
 from eqsat._core.index.expressions import Index
 from eqsat._core.support.integers import ceil_div
-from eqsat.runtime.cpu.llvm import PTR, Type, Value
+from eqsat.runtime.cpu.llvm import PTR, U64, Type, Value
 from eqsat.runtime.cpu.memory import BufferAddress, MemoryWriter
 from eqsat.runtime.cpu.tile import Place, Tile
 
 
 class Scratch:
     def __init__(self, start: Value) -> None:
-        self._start, self._used, self.bytes = start, 0, 0
+        self._start, self._used = start, 0
+        self.peaks: set[int] = set()  # In bytes. Which is the highest may depend on open sizes.
 
     def array(self, element: Type, size: int) -> BufferAddress:
-        start = self._start.function.on_entry(
-            PTR, f"getelementptr i8, {self._start}, i64 {self._used}"
-        )
+        function = self._start.function
+        offset = function.constant(U64, self._used)
+        start = function.on_entry(PTR, f"getelementptr i8, {self._start}, {offset}")
         self._used += ceil_div(element.bytes * size, LINE_BYTES) * LINE_BYTES
-        self.bytes = max(self.bytes, self._used)
+        self.peaks.add(self._used)
         return BufferAddress(start, element, size)
 
     def clear(self) -> None:

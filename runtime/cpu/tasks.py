@@ -15,6 +15,7 @@ from eqsat._core.cpu.schedule import (
 )
 from eqsat._core.cpu.streams import can_stream, peeled_store, prefetches
 from eqsat._core.index.expressions import ZERO, Index, ravel, variable
+from eqsat._core.index.sizes import is_open
 from eqsat._core.plan.kernel import Immediate, Kernel, Scalar, Store, Sweep
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.integers import ceil_div
@@ -113,7 +114,7 @@ class TaskWriter:
                         for row in tile.boxes:
                             accumulator.flush(row)
 
-        if sweep.columns:
+        if sweep.columns != 0:
             box = self._strip.box.extended(loop.axis for loop in body.loops)
             self._loops(box, body.loops, body, sweep, step)
         self._sources |= {x: partial(self._reloaded, array, body) for x, array in arrays.items()}
@@ -127,7 +128,7 @@ class TaskWriter:
     def _before(self, sweep: Sweep, accumulators: Sequence[Accumulator]) -> None:
         """Works out what all the columns share, and empties the accumulators."""
         used = postorder(
-            sweep.results if sweep.columns else (),
+            () if sweep.columns == 0 else sweep.results,
             lambda s: s.operands if s.per_column and s not in self._sources else (),
         )
         shared = [
@@ -194,7 +195,8 @@ class TaskWriter:
         for piece in Seams(sweep.results, sweep.stores, body.vector, body.group).pieces(box, axis):
             is_plain = len(loops) == 1 and (axis, None, 1) == (body.vector, body.jam, body.group)
             for part in self._peeled(piece, loops[0], sweep) if is_plain else [piece]:
-                for span in spans(part, axis, f"{axis.name}_step", extent):
+                tail, least = (self._memory.lanes, body.group) if axis == body.vector else (0, 1)
+                for span in spans(part, axis, f"{axis.name}_step", extent, tail=tail, least=least):
                     with self._entered(span) as inner:
                         self._loops(inner, loops[1:], body, sweep, write)
 
@@ -209,6 +211,7 @@ class TaskWriter:
         start = box.moved(axis, ZERO).place(store.layout) if store else ZERO
         if (
             not store
+            or is_open(size)
             or size < MIN_PEELED_LINES * per_line + tile
             or divisor(start) * store.buffer.dtype.itemsize % MIN_STREAMED_ALIGNMENT == 0
             or box.place(store.layout) - start is not variable(axis.name, size)

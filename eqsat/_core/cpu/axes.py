@@ -17,6 +17,7 @@ from eqsat._core.index.expressions import (
     total,
     variable,
 )
+from eqsat._core.index.sizes import divides, gcd, typical
 from eqsat._core.plan.kernel import GroupReduce, Kernel, Scalar, Select, Store
 
 MAX_WRAPS = 3  # A loop is cut where a quotient or a remainder wraps, if it wraps no more often.
@@ -57,11 +58,13 @@ class Threshold(NamedTuple):
 def threshold(side: Index) -> Threshold:
     """A comparison, so that the seam of a concat is not taken for the edge of a digit."""
     bound = 1
-    while not side.offset:
+    while side.offset == 0:
         match side.sole_atom:
             case Quotient(of, by):
                 side, bound = of, bound * by
-            case Remainder(of, by) if isinstance(inner := of.sole_atom, Quotient) and not of.offset:
+            case Remainder(of, by) if (
+                isinstance(inner := of.sole_atom, Quotient) and of.offset == 0
+            ):
                 return Threshold(inner.of % (inner.by * by), bound * inner.by)
             case _:
                 break
@@ -108,8 +111,8 @@ def _splits(indices: Iterable[Index], axes: tuple[Axis, ...]) -> Iterator[tuple[
                 continue
             for inner, k in atom.of.terms:
                 if isinstance(inner, Variable) and (axis := by_name.get(inner.name)):
-                    base = atom.by // math.gcd(atom.by, k)
-                    if 1 < base < axis.size and axis.size % base == 0:
+                    base = atom.by // gcd(atom.by, k)
+                    if base not in (1, axis.size) and divides(base, axis.size):
                         yield axis, base
 
 
@@ -128,13 +131,13 @@ def slopes(index: Index, axes: tuple[Axis, ...]) -> Sequence[float]:
         found = 0.0
         for atom, k in of.terms:
             if isinstance(atom, Variable):
-                found += k * (atom.name == name)
+                found += typical(k) * (atom.name == name)
             elif name in atom.of.sizes:
                 inner = slope(atom.of, name)
-                wraps = 0 if isinstance(atom, Clamp) else atom.of.high // atom.by
+                wraps = 0 if isinstance(atom, Clamp) else typical(atom.of.high) // typical(atom.by)
                 if wraps > MAX_WRAPS or math.isinf(inner):
                     return math.inf
-                found += k * inner * (not isinstance(atom, Quotient))
+                found += typical(k) * inner * (not isinstance(atom, Quotient))
         return found
 
     return [slope(in_digits(index, axes), axis.name) for axis in axes]

@@ -17,6 +17,8 @@ from typing import NamedTuple
 from eqsat._core.cpu.axes import Axis, domain_of, slopes
 from eqsat._core.cpu.schedule import Loops, Tiling
 from eqsat._core.index.expressions import Index
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import is_open, magnitude, typical
 from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup
 from eqsat._core.support.integers import ceil_div
 
@@ -77,11 +79,11 @@ def largest_access(kernel: Kernel, columns: int, is_store: bool) -> tuple[Buffer
     found = (writes or reads if is_store else reads or writes) or [
         (kernel.outputs[0], Index((), 0))
     ]
-    return max(found, key=lambda x: min(x[0].size, math.prod(x[1].sizes.values())))
+    return max(found, key=lambda x: min(map(typical, (x[0].size, math.prod(x[1].sizes.values())))))
 
 
 def longest(kernel: Kernel) -> int:
-    return max([1, *(sweep.columns for sweep in kernel.sweeps)])
+    return max([1, *(sweep.columns for sweep in kernel.sweeps)], key=magnitude)
 
 
 @lru_cache(1 << 10)
@@ -104,7 +106,7 @@ def nest_of(kernel: Kernel, schedule: Loops) -> Nest:
         loops = [tiled.get(axis, Loop(axis)) for axis in _outermost_first(rows + columns, index)]
         inner = [] if is_map(kernel) else [loop for loop in loops if loop.axis.of == "c"]
         if any(reduction.kind.finds_position for reduction in kernel.reductions):
-            inner.sort(key=lambda loop: -loop.axis.stride)
+            inner.sort(key=lambda loop: -magnitude(loop.axis.stride))
         jam_axis = None if jam_axis == lanes_axis else jam_axis
         bodies[count] = Body(tuple(inner), lanes_axis, jam_axis, group)
         if count == longest(kernel):
@@ -120,13 +122,14 @@ def nest_of(kernel: Kernel, schedule: Loops) -> Nest:
 
 def _axis(tiling: Tiling, rows: Sequence[Axis], columns: Sequence[Axis]) -> Axis | None:
     return next(
-        (a for a in (rows if tiling.on_rows else columns) if a.stride == tiling.stride), None
+        (a for a in (rows if tiling.on_rows else columns) if typical(a.stride) == tiling.stride),
+        None,
     )
 
 
 def _merged(axes: tuple[Axis, ...], period: int) -> tuple[Axis, ...]:
     """The digits up to the place value `period` become one."""
-    inner = [axis for axis in axes if axis.stride <= period]
+    inner = [axis for axis in axes if at_least(period, axis.stride)]
     return *axes[: -len(inner)], Axis(axes[0].of, 1, math.prod(axis.size for axis in inner))
 
 
@@ -141,13 +144,15 @@ def _outermost_first(axes: tuple[Axis, ...], index: Index) -> list[Axis]:
 
 def _in_full_tasks(loops: Sequence[Loop]) -> tuple[Loop, ...]:
     """Longer strips, from the innermost loop outwards, until a task is worth finding."""
-    points = math.prod(min(loop.tile * loop.strip, loop.axis.size) for loop in loops)
+    points = math.prod(min(loop.tile * loop.strip, typical(loop.axis.size)) for loop in loops)
     found = []
     for loop in reversed(loops):
-        strip = min(loop.strip, loop.steps)
+        strip = min(loop.strip, typical(loop.steps))
         wanted = strip * ceil_div(MIN_TASK_POINTS, points)
-        found.append(loop._replace(strip=even_strip(loop.steps, wanted)))
-        points = points * found[-1].strip // strip
+        found.append(
+            loop._replace(strip=wanted if is_open(loop.steps) else even_strip(loop.steps, wanted))
+        )
+        points = points * min(found[-1].strip, typical(loop.steps)) // strip
     return tuple(reversed(found))
 
 

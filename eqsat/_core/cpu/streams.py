@@ -9,6 +9,7 @@ from eqsat._core.cpu.nest import Nest
 from eqsat._core.cpu.reuse import instructions
 from eqsat._core.cpu.schedule import MIN_STREAMED_BYTES
 from eqsat._core.index.expressions import Index
+from eqsat._core.index.sizes import magnitude, typical
 from eqsat._core.plan.kernel import Kernel, Load, Store, Sweep
 from eqsat._core.support.integers import ceil_div
 
@@ -39,12 +40,16 @@ class Levels(NamedTuple):
 def levels(nest: Nest, columns: int, index: Index) -> Levels:
     body = nest.bodies[columns]
     loops = (*nest.outer, *body.loops)
-    axes = tuple(sorted((loop.axis for loop in loops), key=lambda a: (a.of, -a.stride)))
+    axes = tuple(sorted((loop.axis for loop in loops), key=lambda a: (a.of, -magnitude(a.stride))))
     slope = dict(zip(axes, slopes(index, axes), strict=True))
-    tile = {x.axis: Level(min(x.tile, x.axis.size), slope[x.axis]) for x in loops}
-    strips = [Level(min(x.strip, x.steps), slope[x.axis] * x.tile) for x in reversed(nest.outer)]
-    inner = [Level(x.steps, slope[x.axis] * x.tile) for x in reversed(body.loops)]
-    outer = [Level(x.tasks, slope[x.axis] * x.tile * x.strip) for x in reversed(nest.outer)]
+    tile = {x.axis: Level(min(x.tile, typical(x.axis.size)), slope[x.axis]) for x in loops}
+    strips = [
+        Level(min(x.strip, typical(x.steps)), slope[x.axis] * x.tile) for x in reversed(nest.outer)
+    ]
+    inner = [Level(typical(x.steps), slope[x.axis] * x.tile) for x in reversed(body.loops)]
+    outer = [
+        Level(typical(x.tasks), slope[x.axis] * x.tile * x.strip) for x in reversed(nest.outer)
+    ]
     task = inner + strips if nest.has_folds else strips + inner
     tiled = [tile.get(axis, Level(1, 0)) for axis in (body.vector, body.jam)]  # type: ignore[arg-type]
     return Levels(tiled, *([x for x in part if x.steps > 1] for part in (task, outer)))
@@ -55,7 +60,7 @@ def elements(within: list[Level]) -> int:
 
 
 def can_stream(store: Store) -> bool:
-    return store.buffer.bytes >= MIN_STREAMED_BYTES and store.sharing.columns == 1
+    return typical(store.buffer.bytes) >= MIN_STREAMED_BYTES and store.sharing.columns == 1
 
 
 def peeled_store(sweep: Sweep) -> Store | None:
@@ -75,7 +80,7 @@ class Prefetch(NamedTuple):
 def prefetches(kernel: Kernel, nest: Nest) -> Iterator[Prefetch]:
     """A kernel of several sweeps fetches the next task's row during its busiest one."""
     for load in dict.fromkeys(load for sweep in kernel.sweeps for load in sweep.loads):
-        if load.buffer.bytes < MIN_PREFETCHED_BYTES:
+        if typical(load.buffer.bytes) < MIN_PREFETCHED_BYTES:
             continue
         sweeps = [sweep for sweep in kernel.sweeps if load in sweep.loads]
         tile, task, outer = levels(nest, sweeps[0].columns, load.index)

@@ -27,6 +27,7 @@ from eqsat._core.egraph.symbols import (
     symbols_in,
 )
 from eqsat._core.egraph.terms import Property, Tensor, Term, having
+from eqsat._core.index.sizes import UndecidedError
 from eqsat._core.ir.ops import Op
 
 
@@ -58,7 +59,7 @@ class CompiledEquation:
     ) -> None:
         self.has_met_limit = False  # It has refused a match that it would else have rewritten.
         self.properties: dict[str, int] = {}  # The relations used, with their counts of attributes.
-        self._intern = intern
+        self._intern, self._knows_open_sizes = intern, equation._knows_open_sizes
         self._match_limit = equation._match_limit
         self._limit = self._match_limit.count * (
             limit_scale if self._match_limit.follows_effort else 1
@@ -128,7 +129,7 @@ class CompiledEquation:
             for picked in itertools.product(*code.options.run(slots)):
                 slots[: len(picked)] = picked
                 rows.append(code.results.run(slots))
-        except DoesNotApply:
+        except (DoesNotApply, UndecidedError):
             return []
         self.has_met_limit |= is_spent and bool(rows)
         self._matched[share] += 1
@@ -137,7 +138,8 @@ class CompiledEquation:
 
     @functools.cached_property
     def _code(self) -> "_Code":
-        program = Program([*self._choices, FACTORS, *self._asked], self._defined)
+        given = [*self._choices, FACTORS, *self._asked]
+        program = Program(given, self._defined, self._knows_open_sizes)
         return _Code(
             program,
             [program.block([guard]) for guard in self._shape_guards],

@@ -46,6 +46,7 @@ class Equation:
     _given: tuple[Term, ...]
     _match_limit: MatchLimit
     _retires_left: bool = False
+    _knows_open_sizes: bool = True  # Its Python was written with those in mind.
 
     @functools.cached_property
     def _heads(self) -> frozenset[str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from eqsat._core.ir.dtypes import TensorType
 from eqsat._core.ir.graph import Node
-from eqsat._core.ir.ops import Input, Opaque, Rowwise
+from eqsat._core.ir.ops import varies
 
 
 class ENode(NamedTuple):
@@ -40,7 +40,7 @@ class Snapshot:
         found: dict[int, tuple[Node, int]] = {}
         for number, result in self.types.items():
             for head, (op, *_), children in self.classes[number]:
-                is_known = head != "Store" and not isinstance(op, Input | Opaque | Rowwise)
+                is_known = head != "Store" and not (varies(op) or result.is_open)
                 if is_known and all(child in found for child in children):
                     node = Node(op, tuple(found[child][0] for child in children), result)
                     held = min(sum(found[child][1] for child in children), result.size)

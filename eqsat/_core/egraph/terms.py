@@ -11,6 +11,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 from eqsat._core.egraph.symbols import DeferredCall, Symbol, Unknown, lifted
 from eqsat._core.index.access import Access, Table
 from eqsat._core.index.expressions import Index
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import Size, if_positive
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
 from eqsat._core.ir.functions import FUNCTIONS
@@ -137,7 +139,8 @@ _Term = TypeVar("_Term", Tensor, ScalarTerm)
 def inferred(op: ops.Op, *operands: TensorType) -> TensorType | None:
     """No rule makes an op that reads no element, so kernels never meet one."""
     result = op.infer(*operands)
-    return None if ops.reads_nothing(op, operands, result) else result
+    may_be_empty = operands and result.is_open and not at_least(if_positive(result.size), 1)
+    return None if may_be_empty or ops.reads_nothing(op, operands, result) else result
 
 
 def head_of(op: type[ops.Op], arity: int) -> str:
@@ -201,7 +204,8 @@ def number(value: Number | float, dtype: DType) -> Number | None:
     """A float type rounds a value. Any other must hold it."""
     if isinstance(value, Number) and value.dtype is dtype:
         return value
-    plain = value.value if isinstance(value, Number) else value
+    if isinstance(plain := value.value if isinstance(value, Number) else value, Size):
+        return None
     if dtype.is_float or (math.isfinite(plain) and dtype.extremes[0] <= plain <= dtype.extremes[1]):
         made = Number.of(float(plain) if dtype.is_float else plain, dtype)
         return made if dtype.is_float or made.value == plain else None
@@ -214,6 +218,10 @@ def fill(value: Number, shape: Shape) -> Tensor:
 
 def iota(shape: Shape) -> Tensor:
     return op_term(ops.Iota, [shape])
+
+
+def sizes(op: ops.Sizes) -> Tensor:
+    return Tensor("Sizes", (op,))
 
 
 def constant(data: ops.Constant) -> Tensor:

@@ -20,6 +20,8 @@ from eqsat._core.index.expressions import (
     unravel,
     variable,
 )
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import divides, magnitude
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.ops import Gather, Reduce, Strided, View, resized
 
@@ -74,9 +76,9 @@ def through_group_reduce(op: Reduce, shape: Shape, access: Access) -> Access:
 
 def by_group(access: Access, group: int) -> Access | None:
     """The access with one column for each group, if all the columns of a group read alike."""
-    count, left = divmod(columns(access), group)
-    if left or any(isinstance(atom, Clamp) for atom in access.atoms):
+    if not divides(group, columns(access)) or Clamp in map(type, access.atoms):
         return None
+    count = columns(access) // group
     found = access.substituted(c=variable("c", count) * group + variable("member", group))
     return None if "member" in found.sizes else found
 
@@ -105,8 +107,8 @@ def through_concat(axis: int, first: Shape, second: Shape, access: Access) -> Fo
         side=i // n,
         first=ravel([*before, i.clamp(0, n - 1), *after], first),
         second=ravel([*before, (i - n).clamp(0, m - 1), *after], second),
-        reads_first=i.low < n,
-        reads_second=i.high >= n,
+        reads_first=not at_least(i.low, n),
+        reads_second=not less(i.high, n),
     )
 
 
@@ -145,7 +147,7 @@ def is_layout(access: Access, size: int) -> bool:
         digits.append(found)
         place *= found.base
     covered = dict.fromkeys(access.sizes, 1)
-    for name, stride, base in sorted(digits):
+    for name, stride, base in sorted(digits, key=lambda d: (d.name, magnitude(d.stride))):
         if covered[name] != stride:
             return False
         covered[name] *= base
@@ -162,9 +164,9 @@ class Digit(NamedTuple):
 
 def digit(atom: Atom | None) -> Digit | None:
     inner, stride = atom, 1
-    if isinstance(inner, Remainder) and not inner.of.offset:
+    if isinstance(inner, Remainder) and inner.of.offset == 0:
         inner = inner.of.sole_atom
-    if isinstance(inner, Quotient) and not inner.of.offset:
+    if isinstance(inner, Quotient) and inner.of.offset == 0:
         stride = inner.by
         inner = inner.of.sole_atom
     if atom and isinstance(inner, Variable):

@@ -3,6 +3,7 @@
 An `Index` is a constant plus multiples of atoms. An atom is a variable, or the quotient, remainder
 or clamp of another index. The operand of an atom is never negative, so C's unsigned `/` and `%`
 agree with Python's. Every simplification keeps the value; one that is missed costs only fusion.
+Any of the integers may be an open size, and then only what is provable is used.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import Size, divides, gcd, larger, magnitude, smaller
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.support.dag import Interned
 
@@ -76,24 +79,25 @@ class Index(metaclass=Interned):
     def __init__(self, terms: Terms, offset: int) -> None:
         low = high = offset
         for atom, k in terms:
-            low += k * atom.bounds[k < 0]
-            high += k * atom.bounds[k > 0]
+            falls = k < 0 if type(k) is int else _is_negative(k)
+            low += k * atom.bounds[falls]
+            high += k * atom.bounds[not falls]
         self.terms, self.offset, self.low, self.high = terms, offset, low, high
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
-            return Index(self.terms, self.offset + other) if other else self
-        return weighted(((self, 1), (other, 1)))
+        if isinstance(other, Index):
+            return weighted(((self, 1), (other, 1)))
+        return self if other == 0 else Index(self.terms, self.offset + other)
 
     __radd__ = __add__
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + -other if isinstance(other, int) else weighted(((self, 1), (other, -1)))
+        return weighted(((self, 1), (other, -1))) if isinstance(other, Index) else self + -other
 
     def __mul__(self, factor: int) -> Index:
         if factor == 1:
             return self
-        terms = tuple([(atom, k * factor) for atom, k in self.terms]) if factor else ()
+        terms = tuple([(atom, k * factor) for atom, k in self.terms]) if factor != 0 else ()
         return Index(terms, self.offset * factor)
 
     __rmul__ = __mul__
@@ -101,19 +105,22 @@ class Index(metaclass=Interned):
     def __floordiv__(self, divisor: int) -> Index:
         if divisor == 1:
             return self
-        return ZERO if self.low >= 0 and self.high < divisor else _quotient(self, divisor)
+        return ZERO if self.is_within(divisor) else _quotient(self, divisor)
 
     def __mod__(self, divisor: int) -> Index:
         if divisor == 1:
             return ZERO
-        return self if self.low >= 0 and self.high < divisor else _remainder(self, divisor)
+        return self if self.is_within(divisor) else _remainder(self, divisor)
+
+    def is_within(self, stop: int) -> bool:
+        return less(self.high, stop) and at_least(self.low, 0)
 
     def clamp(self, low: int, high: int) -> Index:
-        low, high = min(max(self.low, low), high), min(max(self.high, low), high)
-        if low == high:
-            return constant(low)
-        if (low, high) == (self.low, self.high):
+        if at_least(self.low, low) and at_least(high, self.high):
             return self
+        if at_least(low, self.high) or at_least(self.low, high):
+            return constant(low if at_least(low, self.high) else high)
+        low, high = smaller(larger(self.low, low), high), smaller(larger(self.high, low), high)
         if isinstance(inner := self.sole_atom, Clamp):  # The bounds are now within the inner ones.
             return (inner.of + self.offset).clamp(low, high)
         return _of(Clamp(self - self.low, (low - self.low, high - self.low)), self.low)
@@ -162,15 +169,19 @@ class Index(metaclass=Interned):
     @property
     def grouped(self) -> str:
         """The text, safe as the left operand of `*`, `/` or `%`."""
-        return str(self) if self.sole_atom and not self.offset else f"({self})"
+        return str(self) if self.sole_atom and self.offset == 0 else f"({self})"
 
     @cached_property
     def _text(self) -> str:
-        parts = [(k, x.text if abs(k) == 1 else f"{x.text} * {abs(k)}") for x, k in self.terms]
-        if self.offset or not parts:
-            parts.append((self.offset, str(abs(self.offset))))
-        parts.sort(key=lambda part: part[0] < 0)
-        text = " ".join(f"{'-' if k < 0 else '+'} {part}" for k, part in parts)
+        parts = [
+            (_is_negative(k), x.text if abs(k) == 1 else f"{x.text} * {abs(k)}")
+            for x, k in self.terms
+        ]
+        if self.offset != 0 or not parts:
+            falls = magnitude(self.offset) < 0
+            parts.append((falls, f"{-self.offset if falls else self.offset}"))
+        parts.sort(key=lambda part: part[0])
+        text = " ".join(f"{'-' if falls else '+'} {part}" for falls, part in parts)
         return text[2:] if text[0] == "+" else f"0 {text}"
 
 
@@ -183,7 +194,7 @@ ZERO = constant(0)
 
 def variable(name: str, size: int) -> Index:
     """A variable over `range(size)`."""
-    return _of(Variable(name, size)) if size > 1 else ZERO
+    return _of(Variable(name, size)) if isinstance(size, Size) or size > 1 else ZERO
 
 
 def total(parts: Iterable[Index]) -> Index:
@@ -197,7 +208,7 @@ def weighted(parts: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
         offset += part.offset * weight
         for atom, k in part.terms:
             multiples[atom] = multiples.get(atom, 0) + k * weight
-    terms = [term for term in multiples.items() if term[1]]
+    terms = [term for term in multiples.items() if term[1] != 0]
     if len(terms) < 2:
         return Index(tuple(terms), offset)
     index = Index(tuple(sorted(terms, key=_largest_first)), offset)
@@ -222,11 +233,11 @@ def factorings(index: Index, multiple: int) -> Iterator[tuple[int, Index, Index]
     """`index` as `g * whole + rest`, for each g that divides `multiple` with `0 <= rest < g`."""
     g = multiple
     for _, k in index.terms:
-        g = math.gcd(g, k)
+        g = gcd(g, k)
         if g == 1:
             return
         carry, rest = _divided(index, g)
-        if rest.high < g:
+        if less(rest.high, g):
             yield g, _multiples(index, g, carry), rest
 
 
@@ -235,36 +246,42 @@ def _of(atom: Atom, offset: int = 0) -> Index:
 
 
 def _largest_first(term: tuple[Atom, int]) -> tuple[int, str]:
-    return -abs(term[1]), term[0].text
+    return -abs(magnitude(term[1])), term[0].text
+
+
+def _is_negative(k: int) -> bool:
+    """An open multiple may be 0 too, which suits either answer."""
+    return not at_least(k, 0) and k <= 0
 
 
 def _divided(index: Index, k: int) -> tuple[int, Index]:
     """The terms that `k` does not divide, as `k * carry + rest`, with `rest.low` in `range(k)`."""
     terms, low = [], index.offset
     for atom, m in index.terms:
-        if m % k:
+        if not divides(k, m):
             terms.append((atom, m))
-            low += m * atom.bounds[m < 0]
-    return low // k, Index(tuple(terms), index.offset - low // k * k)
+            low += m * atom.bounds[_is_negative(m)]
+    carry = low // k
+    return carry, Index(tuple(terms), index.offset - carry * k)
 
 
 def _multiples(index: Index, k: int, carry: int) -> Index:
     """The terms that `k` divides, divided by it, and `carry`."""
-    return Index(tuple([(atom, m // k) for atom, m in index.terms if m % k == 0]), carry)
+    return Index(tuple([(atom, m // k) for atom, m in index.terms if divides(k, m)]), carry)
 
 
 @lru_cache(1 << 16)
 def _quotient(index: Index, k: int) -> Index:
     carry, rest = _divided(index, k)
     whole = _multiples(index, k, carry)
-    if rest.high < k:
+    if less(rest.high, k):
         return whole
     for g, multiple, _ in factorings(rest, k):
         return whole + multiple // (k // g)
     match rest.sole_atom:
         case Quotient(of, by):
             return whole + (of + rest.offset * by) // (by * k)
-        case Remainder(of, by) if by % k == 0 and not rest.offset:
+        case Remainder(of, by) if divides(k, by) and rest.offset == 0:
             return whole + of // k % (by // k)
     return whole + _of(Quotient(rest, k))
 
@@ -272,12 +289,12 @@ def _quotient(index: Index, k: int) -> Index:
 @lru_cache(1 << 16)
 def _remainder(index: Index, k: int) -> Index:
     _, rest = _divided(index, k)
-    if rest.high < k:
+    if less(rest.high, k):
         return rest
     for g, multiple, small in factorings(rest, k):
         return weighted(((multiple % (k // g), g), (small, 1)))
     match rest.sole_atom:
-        case Remainder(of, by) if by == k or (by % k == 0 and not rest.offset):
+        case Remainder(of, by) if by == k or (divides(k, by) and rest.offset == 0):
             return (of + rest.offset) % k
     return _of(Remainder(rest, k))
 

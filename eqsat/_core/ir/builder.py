@@ -4,10 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from eqsat._core.index.sizes import Size, is_open
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ranges import whole_axis
 from eqsat._core.ir.reductions import Reduction
+from eqsat._core.ir.requirements import require_equal
 from eqsat._core.support.errors import ShapeError
 
 # Every operand of a concat is a pointer in its kernel's parameters, which CUDA limits to 4 KB.
@@ -29,7 +32,16 @@ def placeholder(name: str, dtype: DType, shape: Shape) -> Node:
 
 
 def fill(value: float | Array, dtype: DType, shape: Shape = ()) -> Node:
+    if isinstance(value, Size):
+        size = sizes([value], (), DType.I64)
+        return broadcast(size if dtype is DType.I64 else cast(size, dtype), shape)
     return node(ops.Fill(Number.of(value, dtype), shape))
+
+
+def sizes(values: Sequence[int], shape: Shape, dtype: DType = DType.I64) -> Node:
+    """A constant, unless some of the values are open."""
+    op = ops.Sizes(tuple(values), TensorType(dtype, shape))
+    return node(op) if is_open(*values) else constant(op.evaluate())
 
 
 def constant(value: Array) -> Node:
@@ -77,7 +89,7 @@ def broadcast(x: Node, shape: Shape) -> Node:
 
 def take_ranges(x: Node, ranges: dict[int, range]) -> Node:
     """Slices the axes in `ranges`, and takes the others whole."""
-    taken = (ranges.get(axis, range(size)) for axis, size in enumerate(x.shape))
+    taken = (ranges.get(axis, whole_axis(size)) for axis, size in enumerate(x.shape))
     return node(ops.Slice(tuple(taken)), x)
 
 
@@ -91,7 +103,7 @@ def concat(parts: Sequence[Node], axis: int) -> Node:
 
 def pad(x: Node, axis: int, before: int, after: int, value: Node) -> Node:
     first, last = (broadcast(value, ops.resized(x.shape, axis, n)) for n in (before, after))
-    return concat([first] * (before > 0) + [x] + [last] * (after > 0), axis)
+    return concat([first] * (before != 0) + [x] + [last] * (after != 0), axis)
 
 
 def roll(x: Node, axis: int, steps: int) -> Node:
@@ -122,8 +134,12 @@ def reduce(kind: Reduction, x: Node, axes: Iterable[int] = (), keepdims: bool = 
 
 def squeeze(x: Node, axes: Iterable[int]) -> Node:
     axes = axes_of(x.rank, axes)
-    if any(x.shape[axis] != 1 for axis in axes):
-        raise ShapeError(f"can only squeeze axes of size 1, got axes {list(axes)} of {x.type}")
+    for axis in axes:
+        require_equal(
+            x.shape[axis],
+            1,
+            lambda: f"can only squeeze axes of size 1, got axes {list(axes)} of {x.type}",
+        )
     return reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
 
 

@@ -6,6 +6,7 @@ Each keeps its reduced axes at size 1 and computes in the type of `x`, which cal
 import math
 from collections.abc import Sequence
 
+from eqsat._core.index.proofs import less
 from eqsat._core.ir.builder import (
     apply,
     axes_of,
@@ -51,7 +52,8 @@ def l2_norm(x: Node, axes: Sequence[int]) -> Node:
 
 
 def mean_square(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
-    return apply("div", sum_of_squares(x, axes), max(count(x, axes) - correction, 0))
+    terms = count(x, axes) - (int(correction) if correction % 1 == 0 else correction)
+    return apply("div", sum_of_squares(x, axes), max(terms, 0))
 
 
 def centred(x: Node, axes: Sequence[int]) -> Node:
@@ -115,7 +117,7 @@ def log(x: Node) -> Node:
         case Node(Reduce() as op, (Node(Map("exp"), (Node(Map("sub"), (y, top)),)) as terms,)):
             top = _without_reshapes(top.operands[0] if isinstance(top.op, Broadcast) else top)
             is_softmax = (op.kind, top.op, top.operands) == (SUM, Reduce(MAX, op.axes), (y,))
-            if is_softmax and op.length(y.shape) < SHORT_ROW:
+            if is_softmax and less(op.length(y.shape), SHORT_ROW):
                 ones = apply("floor", terms := widened(terms))
                 others = total(apply("sub", terms, ones), op.axes)
                 rest = apply("add", others, apply("sub", total(ones, op.axes), 1))

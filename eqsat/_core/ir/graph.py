@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -38,6 +39,15 @@ class Node:
 def upstream(nodes: Iterable[Node]) -> list[Node]:
     """The nodes and all that they depend on, operands first."""
     return postorder(nodes, lambda node: node.operands)
+
+
+def breadth_first(x: Node) -> Iterator[Node]:
+    """So that a search for an input ends long before it has seen a whole network."""
+    seen, pending = {x}, deque([x])
+    while pending:
+        yield (node := pending.popleft())
+        pending += (operand for operand in node.operands if operand not in seen)
+        seen.update(node.operands)
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from eqsat._core.index.expressions import ZERO, Index, unravel, weighted
-from eqsat._core.ir.convolution import Window, convolved, scattered
 from eqsat._core.index.proofs import at_least
-from eqsat._core.index.sizes import dimensions_in, if_positive, is_open
+from eqsat._core.index.sizes import is_open, typical
+from eqsat._core.ir.convolution import Window, convolved, scattered
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
 from eqsat._core.ir.functions import FUNCTIONS, NUMBERS, Function
 from eqsat._core.ir.ranges import count_of, last_of
@@ -358,9 +358,10 @@ class Strided(Op):
             return f"{self} reaches outside {x}"
 
         require_equal(size, math.prod(count for count, _ in self.runs), fault)
-        # An open view may be empty, and then it reads nothing.
-        low, room = (if_positive(n, dimensions_in(size)) for n in (ends[0], x.size - ends[1]))
-        if size == 0 or low < 0 or room <= 0:
+        # Only our own arithmetic makes such a view, so this merely checks that arithmetic.
+        if size == 0 or (
+            typical(size) and not 0 <= typical(ends[0]) <= typical(ends[1]) < typical(x.size)
+        ):
             raise ShapeError(fault())
         return TensorType(x.dtype, self.shape)
 
@@ -596,7 +597,7 @@ class Opaque(Op):
 
 
 def varies(op: Op) -> bool:
-    """Whether its result is unknown before a call, even where its operands and its shape are not."""
+    """Whether its result is unknown before a call, even if its operands and shape are known."""
     return isinstance(op, Input | Opaque | Rowwise | Sizes)
 
 

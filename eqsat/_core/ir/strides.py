@@ -9,41 +9,56 @@ import numpy as np
 
 from eqsat._core.index import access
 from eqsat._core.index.expressions import Index, strides
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import divides, gcd, is_open, magnitude
 from eqsat._core.ir.dtypes import Array, Shape
 from eqsat._core.ir.ops import Perm, Ranges, Runs, Strided
+from eqsat._core.ir.ranges import count_of, positions, whole
 
 
 def strided(start: int, runs: Iterable[tuple[int, int]], shape: Shape) -> Strided:
     """The view in its fewest runs, so that equal views are equal ops."""
     fewest: list[tuple[int, int]] = []
     for count, stride in runs:
-        if count > 1 and fewest and fewest[-1][1] == count * stride:
+        if not is_open(count) and count < 2:
+            continue
+        if fewest and fewest[-1][1] == count * stride:
             fewest[-1] = fewest[-1][0] * count, stride
-        elif count > 1:
+        else:
             fewest.append((count, stride))
     return Strided(start, tuple(fewest), shape)
 
 
 def of_index(index: Index, shape: Shape) -> Strided | None:
     """The view that reads where `index` does, as `c` runs over `shape`."""
-    digits = [access.digit(atom) for atom, _ in index.terms]
-    edges = {edge for d in digits if d for edge in (d.stride, d.stride * d.base)}
-    steps = list(itertools.pairwise(sorted({1, *edges, math.prod(shape)}, reverse=True)))
-    if not all(digits) or any(outer % inner or outer > math.prod(shape) for outer, inner in steps):
+    digits = [(digit, k) for atom, k in index.terms if (digit := access.digit(atom))]
+    edges = {edge for d, _ in digits for edge in (d.stride, d.stride * d.base)}
+    places = sorted({1, *edges, math.prod(shape)}, key=magnitude, reverse=True)
+    steps = list(itertools.pairwise(places))
+    is_nested = places[0] == math.prod(shape) and all(divides(b, a) for a, b in steps)
+    if len(digits) < len(index.terms) or not is_nested:
         return None
-    runs = ((outer // inner, index.evaluate({"c": inner}) - index.offset) for outer, inner in steps)
-    return strided(index.offset, runs, shape)
+
+    def stride(place: int) -> int:
+        covering = (
+            (d, k)
+            for d, k in digits
+            if magnitude(d.stride) <= magnitude(place) < magnitude(d.stride * d.base)
+        )
+        return sum(k * (place // d.stride) for d, k in covering)
+
+    return strided(index.offset, [(outer // inner, stride(inner)) for outer, inner in steps], shape)
 
 
-def runs_of(positions: Array) -> Runs | None:
+def runs_of(places: Array) -> Runs | None:
     """The runs that visit exactly these flat positions in this order, from the first."""
     runs: Runs = ()
-    while len(positions) > 1:
-        steps = np.diff(positions)
+    while len(places) > 1:
+        steps = np.diff(places)
         count = 1 + int(np.argmax(np.append(steps != steps[0], True)))
-        if len(positions) % count or (np.diff(positions.reshape(-1, count)) != steps[0]).any():
+        if len(places) % count or (np.diff(places.reshape(-1, count)) != steps[0]).any():
             return None
-        runs, positions = ((count, int(steps[0])), *runs), positions[::count]
+        runs, places = ((count, int(steps[0])), *runs), places[::count]
     return runs
 
 
@@ -53,12 +68,14 @@ def by_axis(runs: Runs, shape: Shape) -> list[Runs] | None:
     found: list[Runs] = []
     for size in reversed(shape):
         own: Runs = ()
-        while size > 1:
-            count, stride = pending.pop()
-            taken = min(count, size)
-            if max(count, size) % taken:
+        while is_open(size) or size > 1:
+            if not pending:
                 return None
-            pending += [(count // taken, stride * taken)] * (count > taken)
+            count, stride = pending.pop()
+            taken, other = sorted((count, size), key=magnitude)
+            if not divides(taken, other):
+                return None
+            pending += [(count // taken, stride * taken)] * (count != taken)
             own, size = ((taken, stride), *own), size // taken
         found.append(own)
     return found[::-1]
@@ -70,6 +87,24 @@ def axis_strides(view: Strided) -> list[int] | None:
     if axes is None or any(len(runs) > 1 for runs in axes):
         return None
     return [runs[0][1] if runs else 0 for runs in axes]
+
+
+def coordinates(flat: int, shape: Shape) -> list[int]:
+    """Of a position within `shape`."""
+    found = []
+    for unit in strides(shape):
+        at, flat = divmod(flat, unit)
+        found.append(at)
+    return found
+
+
+def range_along(size: int, unit: int, start: int, count: int, stride: int) -> range | None:
+    """A run as positions on an axis whose own stride is `unit`, if it stays on that axis."""
+    if not divides(unit, stride) or is_open(step := stride // unit) or not step:
+        return None
+    last = start + (count - 1) * step
+    fits = less(last, size) if step > 0 else at_least(last, 0)
+    return positions(start, count, step) if fits else None
 
 
 class ViewChain(NamedTuple):
@@ -96,29 +131,31 @@ def as_view_chain(view: Strided, source: Shape) -> ViewChain | None:
 
 def _grid(runs: Runs, size: int) -> Shape:
     """A shape with an axis for each run."""
-    moving = sorted((abs(stride) for _, stride in runs if stride), reverse=True)
-    edges = [*itertools.accumulate(moving[:-1], math.gcd, initial=size), 1]
+    moving = sorted((abs(stride) for _, stride in runs if stride != 0), key=magnitude, reverse=True)
+    edges = [*itertools.accumulate(moving[:-1], gcd, initial=size), 1]
     return tuple(outer // inner for outer, inner in itertools.pairwise(edges))
 
 
 def _on_grid(grid: Shape, start: int, runs: Runs) -> ViewChain | None:
     units = strides(grid)
-    corner = [start // unit % size for unit, size in zip(units, grid, strict=True)]
+    corner = coordinates(start, grid)
     taken: dict[int, range] = {}  # By axis, in the order of the runs.
     for count, stride in runs:
-        if stride:
-            axis = next(axis for axis, unit in enumerate(units) if unit <= abs(stride))
-            step, left = divmod(stride, units[axis])
-            if left or axis in taken or not 0 <= corner[axis] + (count - 1) * step < grid[axis]:
+        if stride != 0:
+            axis = next(
+                i for i, unit in enumerate(units) if magnitude(unit) <= abs(magnitude(stride))
+            )
+            own = range_along(grid[axis], units[axis], corner[axis], count, stride)
+            if own is None or axis in taken:
                 return None
-            taken[axis] = range(corner[axis], corner[axis] + count * step, step)
-    ranges = tuple(taken.get(axis, range(at, at + 1)) for axis, at in enumerate(corner))
+            taken[axis] = own
+    ranges = tuple(taken.get(axis, positions(at, 1)) for axis, at in enumerate(corner))
     moved = iter(taken)
     perm = tuple(next(moved) if axis in taken else axis for axis in range(len(grid)))
-    if all(stride for _, stride in runs):
-        shape = tuple(len(ranges[axis]) for axis in perm)
+    if all(stride != 0 for _, stride in runs):
+        shape = tuple(count_of(ranges[axis]) for axis in perm)
         return ViewChain(grid, ranges, perm, shape, shape)
-    thin = tuple(count if stride else 1 for count, stride in runs)
+    thin = tuple(1 if stride == 0 else count for count, stride in runs)
     return ViewChain(grid, ranges, perm, thin, tuple(count for count, _ in runs))
 
 
@@ -126,9 +163,9 @@ def _steps(chain: ViewChain, source: Shape, result: Shape) -> int:
     grid, ranges, perm, thin, wide = chain
     changes: Sequence[tuple[object, object]] = [
         (source, grid),
-        (tuple(map(range, grid)), ranges),
+        (whole(grid), ranges),
         (tuple(sorted(perm)), perm),
-        (tuple(len(ranges[axis]) for axis in perm), thin),
+        (tuple(count_of(ranges[axis]) for axis in perm), thin),
         (thin, wide),
         (wide, result),
     ]

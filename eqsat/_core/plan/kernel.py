@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 from eqsat._core.index import access
 from eqsat._core.index.access import Access, Table
 from eqsat._core.index.expressions import Index, Variable
+from eqsat._core.index.sizes import magnitude
 from eqsat._core.ir.dtypes import DType, Number
 from eqsat._core.ir.ops import Elementwise
 from eqsat._core.ir.reductions import Reduction
@@ -273,10 +274,8 @@ class Kernel(metaclass=Interned):
             stores = [store for store in self.stores if store.columns == columns]
             turn = max(ready[store.value] for store in stores)
             work.setdefault((turn, columns), ([], []))[1].extend(stores)
-        return [
-            Sweep(columns, tuple(reductions), tuple(stores))
-            for (_, columns), (reductions, stores) in sorted(work.items())
-        ]
+        order = sorted(work, key=lambda key: (key[0], magnitude(key[1]), str(key[1])))
+        return [Sweep(key[1], tuple(work[key][0]), tuple(work[key][1])) for key in order]
 
     @cached_property
     def reread(self) -> list[Load]:

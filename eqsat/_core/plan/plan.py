@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from eqsat._core.index.sizes import typical
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Node
 from eqsat._core.plan.kernel import Buffer, Kernel
@@ -115,13 +116,13 @@ class Plan:
     always_round: bool
 
     def __post_init__(self) -> None:
-        written = dict.fromkeys((*self.inputs, *self.constants), math.inf)
+        written = {buffer: buffer.size for buffer in (*self.inputs, *self.constants)}
         for step in self.steps:
-            is_ready = all(written.get(b, 0) >= b.size for b in step.work.inputs)
+            is_ready = all(written.get(b, 0) == b.size for b in step.work.inputs)
             assert is_ready, "a step reads what nothing has written"
             for buffer, count in _writes(step):
                 written[buffer] = written.get(buffer, 0) + count
-                assert written[buffer] <= buffer.size, "a buffer is written twice"
+                assert typical(written[buffer]) <= typical(buffer.size), "a buffer is written twice"
         assert all(written.get(b, 0) == b.size for b, _ in self.outputs), "an output has a gap"
 
     @property

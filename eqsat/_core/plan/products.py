@@ -9,6 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from eqsat._core.index.expressions import strides as dense_strides
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import magnitude
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.plan.kernel import Buffer
 
@@ -31,7 +33,7 @@ class MatrixView(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        distinct = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
+        distinct = (n for n, stride in zip(self.shape, self.strides, strict=True) if stride != 0)
         return math.prod(distinct) * self.buffer.dtype.itemsize
 
     def transposed(self, transpose: bool) -> MatrixView:
@@ -44,8 +46,8 @@ class MatrixView(NamedTuple):
         for transpose in False, True:
             matrix = self.transposed(transpose)
             (count, length), (pitch, step) = matrix.shape[-2:], matrix.strides[-2:]
-            if (step == 1 or length == 1) and (pitch >= length or count == 1):
-                return Lines(transpose, pitch if count > 1 else length)
+            if (step == 1 or length == 1) and (at_least(pitch, length) or count == 1):
+                return Lines(transpose, length if less(count, 2) else pitch)
         return None
 
 
@@ -93,12 +95,14 @@ class Gemm:
         """
         joined: list[Batch] = []
         for axis, size in enumerate(self.result.shape[:-2]):
-            strides = tuple(x.strides[axis] if x.shape[axis] > 1 else 0 for x in self.tensors)
-            if size > 1 and joined and joined[-1].strides == tuple(size * s for s in strides):
+            strides = tuple(0 if less(x.shape[axis], 2) else x.strides[axis] for x in self.tensors)
+            if less(size, 2):
+                continue
+            if joined and joined[-1].strides == tuple(size * s for s in strides):
                 joined[-1] = Batch(joined[-1].size * size, strides)
-            elif size > 1:
+            else:
                 joined.append(Batch(size, strides))
-        return sorted(joined, key=lambda batch: batch.size) or [Batch(1, (0, 0, 0))]
+        return sorted(joined, key=lambda batch: magnitude(batch.size)) or [Batch(1, (0, 0, 0))]
 
     @property
     def calls(self) -> int:
@@ -115,9 +119,10 @@ class Gemm:
         a, b, result = self.tensors
         (size, strides), rows = self.batches[-1], a.shape[-2]
         pitches = [
-            x.strides[-2] if rows > 1 else s for x, s in zip(self.tensors, strides, strict=True)
+            s if less(rows, 2) else x.strides[-2]
+            for x, s in zip(self.tensors, strides, strict=True)
         ]
-        if self.calls > 1 or size == 1 or strides != (rows * pitches[0], 0, rows * pitches[2]):
+        if self.calls != 1 or size == 1 or strides != (rows * pitches[0], 0, rows * pitches[2]):
             return self
         tall = Gemm(
             MatrixView(a.buffer, a.start, (size * rows, a.shape[-1]), (pitches[0], a.strides[-1])),

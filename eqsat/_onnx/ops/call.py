@@ -1,19 +1,21 @@
 """One ONNX node as its converter sees it, and the table of converters."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import UndecidedError, is_open
 from eqsat._core.ir import builder
-from eqsat._core.ir.dtypes import Array, DType, TensorType
-from eqsat._core.ir.graph import Node, upstream
+from eqsat._core.ir.dtypes import Array, DType, TensorType, convert
+from eqsat._core.ir.graph import Node, breadth_first, upstream
 from eqsat._core.ir.interpreter import constant_value
-from eqsat._core.ir.ops import Constant, Fill, Input, Opaque, Rowwise
+from eqsat._core.ir.ops import Constant, Fill, Sizes, varies
+from eqsat._core.ir.shape_arithmetic import size_values
 from eqsat._core.support.errors import EqsatError, NotModelledError
 
 MAX_FOLDED_BYTES = 1 << 27
@@ -34,7 +36,8 @@ def code_of(dtype: DType) -> int:
 
 
 def type_proto(of: TensorType) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(code_of(of.dtype), of.shape)
+    shape = [None if is_open(size) else size for size in of.shape]
+    return helper.make_tensor_type_proto(code_of(of.dtype), shape)
 
 
 def array_of(tensor: onnx.TensorProto, external: Array | None = None) -> Array:
@@ -54,7 +57,7 @@ def array_of(tensor: onnx.TensorProto, external: Array | None = None) -> Array:
 def is_foldable(x: Node) -> bool:
     """Whether no input decides it, and no step on the way is too large."""
     return all(
-        not isinstance(node.op, Input | Opaque | Rowwise)
+        not _varies(node)
         and (
             isinstance(node.op, Constant)
             or node.type.size * node.dtype.itemsize <= MAX_FOLDED_BYTES
@@ -78,22 +81,25 @@ def folded(x: Node) -> Node:
 
 
 def is_constant(x: Node) -> bool:
-    return not any(isinstance(node.op, Input | Opaque | Rowwise) for node in _breadth_first(x))
+    return not any(map(_varies, breadth_first(x)))
 
 
-def _breadth_first(x: Node) -> Iterator[Node]:
-    """So that a search for an input ends long before it has seen a whole network."""
-    seen, pending = {x}, deque([x])
-    while pending:
-        yield (node := pending.popleft())
-        pending += (operand for operand in node.operands if operand not in seen)
-        seen.update(node.operands)
+def reads_inputs(x: Node) -> bool:
+    """Whether more than constants and sizes decide it."""
+    return any(varies(node.op) and not isinstance(node.op, Sizes) for node in breadth_first(x))
+
+
+def _varies(node: Node) -> bool:
+    return varies(node.op) or node.type.is_open
 
 
 def _value(x: Node) -> Array:
-    for node in _breadth_first(x):
-        if isinstance(node.op, Input | Opaque | Rowwise):
+    """Where open sizes decide it, its elements are those."""
+    for node in breadth_first(x):
+        if varies(node.op) and not isinstance(node.op, Sizes):
             node.op.evaluate()  # It raises, and says what the value depends on.
+    if not is_constant(x):
+        return size_values(x)
     require_foldable(max(node.type.size * node.dtype.itemsize for node in upstream([x])))
     return constant_value(x)
 
@@ -127,8 +133,17 @@ class Call:
         return list(filter(None, self._operands))
 
     def is_known(self, most: int) -> bool:
-        """Whether every operand is plain data, of at most so many elements."""
-        return all(isinstance(x.op, Constant | Fill) and x.type.size <= most for x in self.given)
+        """Whether every operand is plain data or sizes, of at most so many elements."""
+        return all(
+            isinstance(x.op, Constant | Fill | Sizes) and at_least(most, x.type.size)
+            for x in self.given
+        )
+
+    @property
+    def open_sizes(self) -> list[int]:
+        """Those in the shapes and the values of its operands."""
+        values = (n for x in self.given if isinstance(x.op, Sizes) for n in x.op.values)
+        return list(filter(is_open, (*values, *(n for x in self.given for n in x.shape))))
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """An attribute that is a float is a float32, and so is its default."""
@@ -149,22 +164,28 @@ class Call:
         self.unread.difference_update(names)
 
     def constant(self, position: int) -> Array | None:
-        """An input that must be known now, such as a shape."""
-        operand = self.optional(position)
-        return None if operand is None else _value(operand)
+        """An input that must be known now, such as the scales of a resize."""
+        if (operand := self.optional(position)) is None:
+            return None
+        if (value := _value(operand)).dtype == object:
+            raise UndecidedError(next(filter(is_open, value.flat)))
+        return value
 
     def scalar(self, position: int) -> Any:
         value = _value(self[position])
         if value.size != 1:
             raise EqsatError(f"input {position} must be one number, got {self[position].type}")
-        return value.astype(DType.of(value).compute.numpy).item()
+        return (value if value.dtype == object else convert(value, DType.of(value).compute)).item()
 
     def integers(self, position: int, attribute: str = "") -> list[int] | None:
-        """Integers that later opsets pass as an input, and earlier ones as an attribute."""
+        """Integers that later opsets pass as an input, and earlier ones as an attribute.
+
+        They may be open sizes.
+        """
         if attribute in self._attributes:
             return list(self.attribute(attribute))
-        value = self.constant(position)
-        if value is not None and value.dtype.kind not in "iu":
+        value = None if (operand := self.optional(position)) is None else _value(operand)
+        if value is not None and value.dtype.kind not in "iuO":
             raise EqsatError(f"input {position} must hold integers, got {value.dtype}")
         return None if value is None else value.reshape(-1).tolist()
 

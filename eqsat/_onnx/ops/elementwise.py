@@ -6,6 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
+from eqsat._core.index.sizes import is_open, larger
 from eqsat._core.ir import activations, builder, composites
 from eqsat._core.ir.builder import apply, carried_as, widened
 from eqsat._core.ir.dtypes import DType
@@ -261,13 +262,13 @@ def _constant_of_shape(call: Call) -> Node:
 @converts("Range")
 def _range(call: Call) -> Node:
     start, limit, delta = (call.scalar(position) for position in range(3))
-    if not delta or not math.isfinite(limit - start + delta):
+    if not delta or not (is_open(start, limit, delta) or math.isfinite(limit - start + delta)):
         raise ShapeError(f"cannot count from {start} to {limit} in steps of {delta}")
     call.ignore("stash_type")
     count = (
         -((start - limit) // delta)
-        if isinstance(delta, int)
+        if call[0].dtype.is_integer
         else math.ceil((limit - start) / delta)
     )
-    steps = _as(builder.node(Iota((max(count, 0),))), call[0].dtype.compute)
+    steps = _as(builder.node(Iota((larger(count, 0),))), call[0].dtype.compute)
     return carried_as(apply("add", apply("mul", steps, delta), start), call[0].dtype)

@@ -6,15 +6,19 @@ from functools import partial, reduce
 import numpy as np
 
 from eqsat._core.index.expressions import strides
+from eqsat._core.index.sizes import UndecidedError, is_open
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import apply, axis_of, carried_as, reshape, widened
-from eqsat._core.ir.dtypes import DType, Shape
-from eqsat._core.ir.graph import Node
+from eqsat._core.ir.dtypes import Array, DType, Shape
+from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.ir.reductions import ARGMAX, SUM
+from eqsat._core.ir.requirements import require_at_least
+from eqsat._core.ir.shape_arithmetic import last_and_largest
 from eqsat._core.support.errors import NotModelledError, ShapeError
-from eqsat._onnx.ops.call import Call, converts, folded
+from eqsat._onnx.ops.call import Call, converts, folded, is_constant, reads_inputs
 
+FAR_OUTSIDE = 1 << 32
 MAX_SCAN = 8192  # A running sum is spelled as a triangle of sums, so its work is quadratic.
 
 
@@ -25,15 +29,28 @@ def along(shape: Shape, axis: int) -> Node:
 
 def _checked(positions: Node, size: int) -> Node:
     positions = folded(positions)
-    if isinstance(positions.op, ops.Constant | ops.Fill):
+    if isinstance(positions.op, ops.Constant | ops.Fill) and not positions.type.is_open:
         ops.check_positions(constant_value(positions), size)
+    elif (last := last_and_largest(positions)) is not None:
+        fault = f"the gather index {last!s} is outside an axis of size {size!s}"
+        require_at_least(size, last + 1, fault.__str__)
     return positions
+
+
+def _known(positions: Node) -> Array:
+    for node in upstream([positions]):
+        if node.type.is_open:
+            raise UndecidedError(next(filter(is_open, node.shape)))
+    return constant_value(positions)
 
 
 def _within(positions: Node, size: int) -> Node:
     """Counted from the front, and clamped into the axis as any gather's are."""
     at = builder.cast(_checked(positions, size), DType.I64)
     at = apply("where", apply("less", at, 0), apply("add", at, size), at)
+    if not (is_constant(at) or reads_inputs(at)):  # Sizes decide it, and each call checks it.
+        is_inside = apply("and", apply("less_equal", 0, at), apply("less", at, size))
+        return apply("where", is_inside, at, FAR_OUTSIDE)
     return apply("min", apply("max", at, 0), size - 1)
 
 
@@ -82,7 +99,7 @@ def _scatter_nd(call: Call) -> Node:
     """At constant positions, it is a gather from the data and the updates joined."""
     call.choice("reduction", "none")
     x, (places, item) = call[0], _addressed(call[0], call[1], 0)
-    count, targets = math.prod(x.shape[: x.rank - len(item)]), constant_value(places).reshape(-1)
+    count, targets = int(math.prod(x.shape[: x.rank - len(item)])), _known(places).reshape(-1)
     picks = np.arange(count)
     picks[targets] = count + np.arange(targets.size)
     both = builder.concat([reshape(x, (count, *item)), reshape(call[2], (targets.size, *item))], 0)
@@ -102,7 +119,7 @@ def _trilu(call: Call) -> Node:
 def _hardmax(call: Call) -> Node:
     x = call[0]
     given = call.attribute("axis", -1 if call.opset >= 13 else 1)
-    if not x.type.size:
+    if x.type.size == 0:
         return x
     axis = axis_of(x.rank, given)
     rows = x if call.opset >= 13 else reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))

@@ -5,23 +5,28 @@ import math
 
 import numpy as np
 
+from eqsat._core.index.sizes import is_open, larger, smaller
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import axes_of, axis_of, reshape, take_ranges, transpose
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ranges import positions
+from eqsat._core.ir.requirements import require_at_least, require_equal
 from eqsat._core.support.errors import ShapeError
 from eqsat._core.support.integers import ceil_div
 from eqsat._onnx.ops.call import Call, converts, require_foldable
+
+FARTHEST = 2**31 - 1  # A slice's bound at least so far out is past the end of any open axis.
 
 
 @converts("Shape")
 def _shape(call: Call) -> Node:
     shape = call[0].shape[call.attribute("start") : call.attribute("end")]
-    return builder.constant(np.array(shape, np.int64))
+    return builder.sizes(shape, (len(shape),))
 
 
 @converts("Size")
 def _size(call: Call) -> Node:
-    return builder.constant(np.array(call[0].type.size, np.int64))
+    return builder.sizes([call[0].type.size], ())
 
 
 @converts("Reshape")
@@ -31,7 +36,8 @@ def _reshape(call: Call) -> Node:
     if not call.attribute("allowzero", 0):
         shape = [x.shape[i] if n == 0 and i < x.rank else n for i, n in enumerate(shape)]
     others = math.prod(n for n in shape if n != -1)
-    if shape.count(-1) == 1 and others > 0 and x.type.size % others == 0:
+    fits = is_open(others, x.type.size) or (others > 0 and x.type.size % others == 0)
+    if shape.count(-1) == 1 and others != 0 and fits:
         shape[shape.index(-1)] = x.type.size // others
     return reshape(x, shape)
 
@@ -47,7 +53,7 @@ def _flatten(call: Call) -> Node:
 def _squeeze(call: Call) -> Node:
     x, axes = call[0], call.integers(1, "axes")
     return builder.squeeze(
-        x, [i for i, n in enumerate(x.shape) if n == 1] if axes is None else axes
+        x, [i for i, n in enumerate(x.shape) if not n - 1] if axes is None else axes
     )
 
 
@@ -98,13 +104,21 @@ def _slice(call: Call) -> Node:
     axes_of(x.rank, axes)
     ranges = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size = x.shape[axis]
-        # Unlike Python, ONNX takes a backward slice that starts before the first element from it.
-        taken = range(size)[max(start, -size) : end : step]
-        ranges[axis % x.rank] = (
-            taken if len(taken) > 1 else range(taken.start, taken.start + len(taken))
-        )
+        ranges[axis % x.rank] = _taken(x.shape[axis], start, end, int(step))
     return take_ranges(x, ranges)
+
+
+def _taken(size: int, start: int, end: int, step: int) -> range:
+    def clamped(at: int, low: int, high: int) -> int:
+        if is_open(size) and not is_open(at) and abs(at) >= FARTHEST:
+            return high if at > 0 else smaller(low, high)
+        return smaller(larger(at + size if at < 0 else at, low), high)
+
+    # Unlike Python, ONNX takes a backward slice that starts before the first element from it.
+    high = size if step > 0 else size - 1
+    first, stop = clamped(start, 0, high), clamped(end, 0 if step > 0 else -1, high)
+    count = larger(ceil_div(stop - first, step), 0)
+    return positions(first, count, 1 if count in (0, 1) else step)
 
 
 @converts("Split")
@@ -115,11 +129,19 @@ def _split(call: Call) -> list[Node]:
     sizes = call.integers(1, "split")
     if not sizes and count > 0:
         most = ceil_div(size, count)
-        sizes = [min(most, max(size - most * part, 0)) for part in range(count)]
-    if not sizes or min(sizes) < 0 or sum(sizes) != size or len(sizes) != call.output_count:
-        raise ShapeError(f"cannot split {size} elements into {call.output_count} parts of {sizes}")
-    bounds = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return [take_ranges(x, {axis: range(start, end)}) for start, end in bounds]
+        bounds = [*(smaller(most * part, size) for part in range(count)), size]
+        sizes = [end - start for start, end in itertools.pairwise(bounds)]
+
+    def fault() -> str:
+        return f"cannot split {size!s} elements into {call.output_count} parts of {sizes}"
+
+    if not sizes or len(sizes) != call.output_count:
+        raise ShapeError(fault())
+    for part in sizes:
+        require_at_least(part, 0, fault)
+    require_equal(sum(sizes), size, fault)
+    starts = itertools.accumulate(sizes, initial=0)
+    return [take_ranges(x, {axis: taken}) for taken in map(positions, starts, sizes)]
 
 
 @converts("Concat")
@@ -140,27 +162,44 @@ def _pad(call: Call) -> Node:
     for given, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
         axis = given % x.rank
         size = x.shape[axis]
-        if size + before + after < 0 or (
-            mode != "constant" and size + min(before, 0) + min(after, 0) <= 0 < max(before, after)
-        ):
+        left, (first, last) = (
+            size + smaller(before, 0) + smaller(after, 0),
+            (larger(n, 0) for n in (before, after)),
+        )
+        if size + before + after < 0 or (mode != "constant" and first + last > 0 >= left):
             raise ShapeError(f"cannot pad axis {axis} of {x.type} by {before} and {after}")
         if mode == "constant":
-            x = _cropped(
-                builder.pad(x, axis, max(before, 0), max(after, 0), value), axis, before, after
-            )
+            x = _cropped(builder.pad(x, axis, first, last, value), axis, before, after)
         else:
             x = _cropped(x, axis, before, after)
-            if max(before, after) > 0:
-                require_foldable(8 * (size + max(before, 0) + max(after, 0)))
-                positions = np.pad(np.arange(x.shape[axis]), (max(before, 0), max(after, 0)), mode)
-                x = builder.gather(x, positions, axis)
+            x = _padded_from_itself(x, axis, first, last, mode) if first + last > 0 else x
     return x
+
+
+def _padded_from_itself(x: Node, axis: int, before: int, after: int, mode: str) -> Node:
+    size = x.shape[axis]
+    if not is_open(size) or (mode != "edge" and max(before, after) >= size):
+        require_foldable(8 * int(size + before + after))
+        return builder.gather(x, np.pad(np.arange(size), (before, after), mode), axis)  # type: ignore[call-overload]
+    sides = {
+        "edge": (positions(0, 1), positions(size - 1, 1)),
+        "reflect": (positions(before, before, -1), positions(size - 2, after, -1)),
+        "wrap": (positions(size - before, before), positions(0, after)),
+    }
+    first, last = (
+        [builder.broadcast(take_ranges(x, {axis: taken}), ops.resized(x.shape, axis, n))]
+        if n
+        else []
+        for taken, n in zip(sides[mode], (before, after), strict=True)
+    )
+    return builder.concat([*first, x, *last], axis)
 
 
 def _cropped(x: Node, axis: int, before: int, after: int) -> Node:
     """Negative pads take elements away."""
-    kept = range(max(-before, 0), x.shape[axis] + min(after, 0))
-    return x if len(kept) == x.shape[axis] else take_ranges(x, {axis: kept})
+    start, stop = larger(-before, 0), x.shape[axis] + smaller(after, 0)
+    kept = larger(stop - start, 0)
+    return x if kept == x.shape[axis] else take_ranges(x, {axis: positions(start, kept)})
 
 
 def _image(call: Call) -> tuple[int, int, int, int, int]:

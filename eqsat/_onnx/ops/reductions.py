@@ -8,6 +8,7 @@ from eqsat._core.ir import builder, composites, ops
 from eqsat._core.ir.builder import apply, axes_of, axis_of, carried_as, reshape, widened
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ranges import positions
 from eqsat._core.ir.reductions import ALL, ANY_OF, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM, Reduction
 from eqsat._core.support.errors import NotModelledError, ShapeError
 from eqsat._onnx.ops.call import CONVERTERS, Call, converts, dtype_of
@@ -65,12 +66,12 @@ def _position(kind: Reduction, call: Call) -> Node:
     x = call[0]
     axis, keepdims = axis_of(x.rank, call.attribute("axis", 0)), call.attribute("keepdims", 1)
     picks_last = call.attribute("select_last_index", 0)
-    if not math.prod(shape := ops.resized(x.shape, axis, 1)):  # No row needs a position.
+    if math.prod(shape := ops.resized(x.shape, axis, 1)) == 0:  # No row needs a position.
         nothing = builder.fill(0, DType.I64, shape)
         return nothing if keepdims else builder.squeeze(nothing, [axis])
     if not picks_last:
         return builder.reduce(kind, x, [axis], keepdims)
-    backwards = builder.take_ranges(x, {axis: range(x.shape[axis])[::-1]})
+    backwards = builder.take_ranges(x, {axis: positions(x.shape[axis] - 1, x.shape[axis], -1)})
     return apply("sub", x.shape[axis] - 1, builder.reduce(kind, backwards, [axis], keepdims))
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import apply, axis_of, carried_as, widened
 from eqsat._core.ir.dtypes import Array
@@ -54,9 +55,12 @@ def _resize(call: Call) -> Node:
         raise NotModelledError(f"{mode} interpolation is supported on floats only")
     y, repeats = x if mode == "nearest" else widened(x), [1] * x.rank
     axes = _axes(call)
-    if not x.type.size or not all(each.new for each in axes):
+    if x.type.size == 0 or any(each.new == 0 for each in axes):
         return _empty(x, axes)
     for each in axes:
+        length = each.old
+        if is_open(length):  # It may only be repeated, and a short axis shows whether it is.
+            each = each._replace(old=3, new=int(3 * each.scale))
         axis, old, new, scale = each
         require_foldable(8 * new)
         if call.opset < 11:  # It has none of these attributes.
@@ -66,11 +70,20 @@ def _resize(call: Call) -> Node:
             positions = np.clip(rounding(at), 0, old - 1)
             if new % old == 0 and np.array_equal(positions, np.arange(old).repeat(new // old)):
                 repeats[axis] = new // old
+                if transform == "align_corners" and scale != 1:
+                    _require_known(length)
             else:
+                _require_known(length)
                 y = builder.gather(y, positions, axis)
         elif new != old or scale != 1:
+            _require_known(length)
             y = _interpolated(call, y, each, at, mode)
     return carried_as(repeated(y, repeats, each_element=True), x.dtype)
+
+
+def _require_known(size: int) -> int:
+    """An open one raises `UndecidedError`."""
+    return int(size)
 
 
 def _axes(call: Call) -> list[_Axis]:
@@ -81,23 +94,33 @@ def _axes(call: Call) -> list[_Axis]:
     factors = call.attribute("scales", []) if given is None else given.reshape(-1).tolist()
     olds = [x.shape[axis] for axis in axes]
     wanted = sizes or factors
-    is_valid = min(sizes) >= 0 if sizes else all(0 < factor < math.inf for factor in factors)
+    is_valid = (
+        all(size >= 0 for size in sizes)
+        if sizes
+        else all(0 < factor < math.inf for factor in factors)
+    )
     if len(wanted) != len(axes) or not is_valid:
         raise ShapeError(
             f"needs a positive size or scale for {len(axes)} axes of {x.type}, got {wanted}"
         )
     if not sizes:
         scales = list(map(_intended, factors))
-        sizes = [int(np.float32(old * factor)) for old, factor in zip(olds, factors, strict=True)]
-    else:
-        scales = [
-            Fraction(size, old) if old else Fraction(1)
-            for size, old in zip(sizes, olds, strict=True)
+        sizes = [
+            old * int(factor) if is_open(old) and factor % 1 == 0 else int(np.float32(old * factor))
+            for old, factor in zip(olds, factors, strict=True)
         ]
+    else:
+        scales = list(map(_ratio, sizes, olds))
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
-            sizes = [int(scales[0] * old + Fraction(1, 2)) for old in olds]
+            sizes = [int(scales[0] * int(old) + Fraction(1, 2)) for old in olds]
     return list(map(_Axis, axes, olds, sizes, scales))
+
+
+def _ratio(new: int, old: int) -> Fraction:
+    if is_open(old) and new % old == 0:
+        return Fraction(_require_known(new // old))
+    return Fraction(_require_known(new), _require_known(old)) if old else Fraction(1)
 
 
 def _intended(scale: float) -> Fraction:
@@ -151,7 +174,7 @@ def _interpolated(call: Call, x: Node, each: _Axis, at: Array, mode: str) -> Nod
 def _affine_grid(call: Call) -> Node:
     """ONNX's own definition fails on a batch of one."""
     theta, size = widened(call[0]), call.integers(1) or []
-    image, aligns_corners = size[2:], call.attribute("align_corners", 0)
+    image, aligns_corners = list(map(_require_known, size[2:])), call.attribute("align_corners", 0)
     if (
         len(image) not in (2, 3)
         or min(image) < 0

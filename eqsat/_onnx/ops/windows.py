@@ -7,11 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat._core.index.expressions import strides as dense_strides
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import is_open, larger
 from eqsat._core.ir import builder, ops, strides
 from eqsat._core.ir.builder import apply, carried_as, reshape, widened
 from eqsat._core.ir.dtypes import DType, Shape
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ranges import positions as axis_positions
 from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
+from eqsat._core.ir.requirements import require_at_least
 from eqsat._core.support.errors import ShapeError
 from eqsat._core.support.integers import ceil_div
 from eqsat._onnx.ops.call import Call, converts
@@ -34,7 +38,7 @@ class Slide(NamedTuple):
     @property
     def places(self) -> np.ndarray:
         """Where each element of each window lies in the tensor."""
-        starts = np.arange(self.stops) * self.stride - self.before
+        starts = np.arange(int(self.stops)) * self.stride - self.before
         return np.add.outer(starts, np.arange(self.size) * self.dilation)
 
 
@@ -60,15 +64,18 @@ def _slides(call: Call, kernel: Sequence[int] | None = None) -> list[Slide]:
         (size, stride, dilation), length = sizes, lengths[axis]
         before, after, reach = pads[axis], pads[axis + len(ones)], (size - 1) * dilation + 1
         if mode.startswith("SAME"):
-            total = max((ceil_div(length, stride) - 1) * stride + reach - length, 0)
+            total = larger((ceil_div(length, stride) - 1) * stride + reach - length, 0)
             before = (total + (mode == "SAME_LOWER")) // 2
             after = total - before
         room = length + before + after - reach
         count = (ceil_div(room, stride) if rounds_up and mode == "NOTSET" else room // stride) + 1
         if rounds_up and (count - 1) * stride >= length + before:  # It would start in the padding.
             count -= 1
-        if count < 1:
-            raise ShapeError(f"a window of {reach} does not fit axis {axis + 2} of {call[0].type}")
+        fault = f"a window of {reach} does not fit axis {axis + 2} of {call[0].type}"
+        if kernel:  # A runtime may take a pool's window that is too large, but no filter.
+            require_at_least(count, 1, fault.__str__)
+        elif count < 1:
+            raise ShapeError(fault)
         found.append(Slide(size, stride, dilation, before, after, count))
     if not found:
         raise ShapeError(f"needs at least 3 axes, got {call[0].type}")
@@ -78,7 +85,10 @@ def _slides(call: Call, kernel: Sequence[int] | None = None) -> list[Slide]:
 def _windows(x: Node, slides: Sequence[Slide], fill: float) -> Node:
     """`[batch, channels, *positions]` as `[batch, channels, window, *positions]`."""
     for axis, slide in enumerate(slides, 2):
-        after = max(slide.span - slide.before - x.shape[axis], 0)
+        after = larger(slide.span - slide.before - x.shape[axis], 0)
+        if is_open(after):  # As much as any size needs.
+            enough = range(slide.stride + slide.size * slide.dilation)
+            after = next((n for n in enough if at_least(n, after)), after)
         x = builder.pad(x, axis, slide.before, after, builder.fill(fill, x.dtype))
     units = dense_strides(x.shape)
     pairs = list(zip(slides, units[2:], strict=True))
@@ -86,7 +96,7 @@ def _windows(x: Node, slides: Sequence[Slide], fill: float) -> Node:
     runs += [(slide.size, slide.dilation * unit) for slide, unit in pairs]
     runs += [(slide.stops, slide.stride * unit) for slide, unit in pairs]
     shape = (*x.shape[:2], math.prod(s.size for s in slides), *(s.stops for s in slides))
-    if not x.type.size:
+    if x.type.size == 0:
         return builder.fill(0, x.dtype, shape)
     return builder.node(strides.strided(0, runs, shape), x)
 
@@ -149,7 +159,10 @@ def _conv_transpose(call: Call) -> Node:
         )
         x = reshape(spaced, ops.resized(x.shape, i + 2, length * steps[i]))
         if before > reach:
-            x = builder.take_ranges(x, {i + 2: range(before - reach, x.shape[i + 2])})
+            x = builder.take_ranges(
+                x,
+                {i + 2: axis_positions(before - reach, larger(x.shape[i + 2] - before + reach, 0))},
+            )
         slides.append(Slide(size, 1, dilations[i], max(reach - before, 0), 0, count))
     grouped = reshape(w, (groups, w.shape[0] // groups, w.shape[1], math.prod(w.shape[2:])))
     mirrored = builder.take_ranges(grouped, {3: range(grouped.shape[3])[::-1]})
@@ -189,7 +202,11 @@ def _average_pool(call: Call) -> Node:
     counts = np.ones((), np.int64)
     for slide, length in zip(slides, x.shape[2:], strict=True):
         low, high = (-slide.before, length + slide.after) if counts_pads else (0, length)
-        counts = np.multiply.outer(counts, ((low <= slide.places) & (slide.places < high)).sum(1))
+        if is_open(length) and low <= -slide.before and at_least(high, slide.span - slide.before):
+            own = np.array([slide.size])  # Every window is whole.
+        else:
+            own = ((low <= slide.places) & (slide.places < int(high))).sum(1)
+        counts = np.multiply.outer(counts, own)
     total = builder.reduce(SUM, _windows(x, slides, 0), [2])
     return carried_as(
         apply("div", total, builder.constant(counts.astype(x.dtype.numpy))), call[0].dtype
@@ -201,7 +218,7 @@ def _local_response_norm(call: Call) -> Node:
     x, size = widened(call[0]), call.attribute("size")
     if x.rank < 2 or size < 1:
         raise ShapeError(f"needs channels and a positive size, got {x.type} and {size}")
-    if not x.type.size:
+    if x.type.size == 0:
         call.ignore("alpha", "beta", "bias")
         return call[0]
     channels, rest = x.shape[1], math.prod(x.shape[2:])

@@ -1,0 +1,92 @@
+"""From a graph with open dimensions to the few plans that its sizes need, by one search."""
+
+import itertools
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eqsat._core.index.sizes import Dimension, substituted
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.open_plan import OpenPlan, Sampled
+from eqsat._core.plan.plan import Plan, Work
+from eqsat._core.substitution import dimensions_of
+from eqsat._core.support.progress import Progress
+from eqsat._optimizer import Search, extraction_of
+from eqsat._settings import Settings
+
+SMALLEST_SAMPLE = 3
+SAMPLE_RATIOS = (8, 16, 32, 128, 1024)  # Between neighbours: the least that leaves few enough.
+MAX_SAMPLES = 32
+MAX_SAMPLED_BYTES = 1 << 28  # Of one tensor. Plans for larger ones differ little.
+MIN_SAMPLED_BYTES = 1 << 10
+
+Sample = tuple[int, ...]
+
+
+def open_plan(found: Search, settings: Settings, progress: Progress) -> OpenPlan:
+    """Kernels are extracted at the corners of a grid of samples, and priced at all its points."""
+    dimensions = tuple(dimensions_of([x.shape for x in found.graph.inputs]))
+    samples = _samples(found.graph, dimensions)
+    extraction = extraction_of(found, settings)
+    pricers = {x: extraction.pricer.at(dict(zip(dimensions, x, strict=True))) for x in samples}
+    rivals: dict[tuple[Work, ...], Plan] = {}
+    for number, sample in enumerate(corners := _corners(samples), 1):
+        if rivals and time.monotonic() >= extraction.deadline:
+            break
+        progress(f"Extracting for size {number} of {len(corners)}")
+        own = replace(extraction, pricer=pricers[sample])
+        plan = own.assembled({key: own.best_steps(key, own.pricer) for key in found.solved})
+        rivals.setdefault(tuple(step.work for step in plan.steps), plan)
+    progress(f"Pricing {len(rivals)} plans at {len(samples)} sizes")
+
+    def cheapest(sample: Sample) -> Sampled:
+        price = pricers[sample].price
+        plans = (replace(plan, steps=tuple(map(price, works))) for works, plan in rivals.items())
+        return Sampled(sample, min(plans, key=lambda plan: plan.predicted_us))
+
+    return OpenPlan(dimensions, tuple(map(cheapest, samples)))
+
+
+def _samples(graph: Graph, dimensions: Sequence[Dimension]) -> list[Sample]:
+    """A geometric grid, as far as tensors are neither tiny nor huge."""
+    sizes = _open_bytes(graph)
+
+    def largest(sample: Sample) -> int:
+        values = dict(zip(dimensions, sample, strict=True))
+        return max(substituted(size, values) for size in sizes)
+
+    for ratio in SAMPLE_RATIOS:
+        grid: list[Sample] = [tuple(_steps(each, ratio)[0] for each in dimensions)]
+        for i, each in enumerate(dimensions):
+            along = ((*x[:i], n, *x[i + 1 :]) for x in list(grid) for n in _steps(each, ratio)[1:])
+            grid += itertools.islice(
+                (x for x in along if largest(x) <= MAX_SAMPLED_BYTES), 4 * MAX_SAMPLES
+            )
+        if (
+            len(grid := [x for x in grid if largest(x) >= MIN_SAMPLED_BYTES] or grid[-1:])
+            <= MAX_SAMPLES
+        ):
+            break
+    return grid[:: -(-len(grid) // MAX_SAMPLES)]
+
+
+def _steps(each: Dimension, ratio: int) -> list[int]:
+    """None is a power of two, whose schedules might suit no size beside it."""
+    steps = (SMALLEST_SAMPLE * ratio**n for n in range(10))
+    top = MAX_SAMPLED_BYTES if each.most is None else each.most
+    return list(dict.fromkeys(max(min(n, top), each.least) for n in steps))
+
+
+def _corners(samples: list[Sample]) -> list[Sample]:
+    """The most even of the large ones, then the longest along each dimension, and the smallest."""
+    even = max(samples, key=lambda x: (min(x), sum(x)))
+    longest = (max(samples, key=lambda x: (x[i], -sum(x))) for i in range(len(even)))
+    return list(dict.fromkeys([even, *itertools.islice(longest, 3), min(samples, key=sum)]))
+
+
+def _open_bytes(graph: Graph) -> set[int]:
+    """Of the tensors that a plan might store. A view or a fill may be far larger than any."""
+    stored = (x for x in graph.nodes if isinstance(x.op, ops.Input | ops.MatMul | ops.Reduce))
+    nodes = [x for x in (*stored, *graph.outputs) if x.type.is_open]
+    return {x.type.size * x.dtype.itemsize for x in nodes}
