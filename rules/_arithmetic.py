@@ -9,7 +9,7 @@ import numpy as np
 from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, apply, constant, either_order, fill, like
-from eqsat._core.ir.dtypes import Number, Shape, convert
+from eqsat._core.ir.dtypes import DType, Number, Shape, convert
 from eqsat._core.ir.ops import Cast, Constant, Elementwise, Map, Reshape, View
 
 rule = Group("arithmetic", Stage.SIMPLIFY)
@@ -27,6 +27,14 @@ def neutral_number(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
     for name, is_neutral in ("add", adds_nothing(n)), ("mul", n.value == 1):
         for f in either_order(name):
             yield equal(f(x, fill(n, shape)), x, when=is_neutral)
+
+
+@rule
+def neutral_truth(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
+    """Exporters start a mask from true."""
+    for name, neutral in ("and", 1), ("or", 0):
+        for f in either_order(name):
+            yield equal(f(x, fill(n, shape)), x, when=[n.dtype == DType.BOOL, n.value == neutral])
 
 
 @rule

@@ -280,8 +280,11 @@ def test_no_command_overwrites_a_file_that_it_reads(cli, tmp_path, line):
 
 
 def test_a_gelu_that_is_spelled_out_keeps_its_last_factor():
-    model = model_of("""m (float[3,2] x) => (float[3,2] y)
+    model = model_of(
+        """m (float[3,2] x) => (float[3,2] y)
         <float root = {1.4142135}, float one = {1}, float half = {0.5}, float[2,2] w = {1,2,3,4}>
         { a = Div(x, root) b = Erf(a) c = Add(b, one) d = Mul(x, c) e = Mul(d, half)
-          y = MatMul(e, w) }""")
+          y = MatMul(e, w) }""",
+        17,
+    )
     assert op_types(rewritten(model)) == op_types(model)

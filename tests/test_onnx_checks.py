@@ -32,8 +32,8 @@ def sizes(value):
 def test_a_model_that_fails_a_check_is_never_written(
     tmp_path, monkeypatch, op_type, attributes, check
 ):
-    def spoil(onnx_builder, results, finish=OnnxBuilder.finish):
-        finish(onnx_builder, results)
+    def spoil(onnx_builder, *arguments, finish=OnnxBuilder.finish):
+        finish(onnx_builder, *arguments)
         onnx_builder.nodes[0] = onnx.helper.make_node(op_type, ["x"], ["y"], **attributes)
 
     monkeypatch.setattr(OnnxBuilder, "finish", spoil)
@@ -125,10 +125,10 @@ def test_seeded_inputs_that_the_original_refuses_lead_to_the_flag(cli, tmp_path)
 
 
 @pytest.mark.parametrize("arrays", [{"ids": IDS}, {"ids": IDS, "scale": np.float32(3)}])
-def test_given_inputs_are_checked_and_bind_the_dimensions(checked, arrays):
+def test_given_inputs_are_checked_and_leave_the_dimensions_open(checked, arrays):
     out = checked(arrays)
     assert "'y': ok" in out
-    assert "n=2" in out
+    assert "Open dimensions: n\nCompared at: n=2" in out
 
 
 def test_given_inputs_may_be_text(checked):
@@ -151,7 +151,11 @@ def test_the_original_does_not_change_the_inputs_of_the_rewrite(checked):
         ({"id": IDS}, {}, "no array named 'ids'"),
         ({"ids": IDS[None]}, {}, r"must have the shape \[n\], got \[1, 2\]"),
         ({"ids": np.int32(IDS)}, {}, "must have the dtype int64, got int32"),
-        ({"ids": IDS + 5}, {}, "original model on .*in.npz, so nothing was checked or written"),
+        (
+            {"ids": IDS + 5},
+            {},
+            "original model on .*in.npz at n=2, so nothing was checked or written",
+        ),
         ({"ids": IDS}, {"check": False}, "add --check"),
         ({"ids": IDS}, {"output": "in.npz"}, "would overwrite an input"),
     ],

@@ -11,6 +11,7 @@ import pytest
 import eqsat
 from eqsat import EqsatError
 from eqsat._onnx.export import saving
+from eqsat._onnx.export.barriers import import_around_barriers
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._rewriter import rewrite
@@ -46,7 +47,7 @@ def test_a_program_keeps_the_weights_that_it_was_compiled_with(tmp_path, backend
 @pytest.mark.parametrize("spoil", [overwrite, truncate, os.remove])
 def test_weights_that_change_during_the_work_are_named(tmp_path, spoil):
     model = read_model(with_weights(tmp_path))
-    done = rewrite(model, {}, {}, Settings())
+    done = rewrite(model, import_around_barriers(model, {}, {}), Settings())
     spoil(tmp_path / "w.onnx.data")
     before = contents(tmp_path)
     with pytest.raises(EqsatError, match=r"w\.onnx\.data changed"):

@@ -116,9 +116,15 @@ def _sources(graph: Graph) -> dict[Node, Node]:
         varying = [operand for operand in node.operands if operand in source]
         if len(varying) == 1 and isinstance(node.op, ops.View | ops.Reshape | ops.Concat):
             source[node] = source[varying[0]]
-        elif varying or isinstance(node.op, ops.Input | ops.Opaque):
+        elif varying or isinstance(node.op, ops.Input | ops.Opaque) or _works_on_sizes(node):
             source[node] = node
     return source
+
+
+def _works_on_sizes(node: Node) -> bool:
+    """A mask or a table of angles is no constant if its size is open, and costs work to repeat."""
+    is_free = not node.operands or isinstance(node.op, ops.View | ops.Reshape)
+    return node.type.is_open and not is_free
 
 
 def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Node]]:

@@ -2,14 +2,15 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 import onnx
 
+from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import ops
-from eqsat._core.ir.dtypes import Array
+from eqsat._core.ir.dtypes import Array, Shape
 from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.ir.partitions import with_ops
@@ -60,6 +61,17 @@ class Assembly:
         self._model.require_unchanged()
         return proto
 
+    def refill(self, body: onnx.GraphProto) -> None:
+        """Puts the nodes and the constants into a subgraph. It captures what our inputs name."""
+        captured, kept = {x.name for x in self._inputs}, self._custom_results()
+        for field in "node", "initializer", "value_info":
+            body.ClearField(field)
+        body.node.extend(self._onnx_builder.nodes)
+        body.value_info.extend(kept)
+        for name, constant in self._constants.items():
+            if name not in captured:
+                self._store(body.initializer.add(), name, constant, inline)
+
     def _checked(self) -> onnx.ModelProto:
         """The model without its initializers."""
         original, faults = functools.cache(lambda: original_outline(self._model)), []
@@ -102,10 +114,13 @@ class Assembly:
         proto.ir_version = max(proto.ir_version, 4)
         proto.graph.node.extend(nodes)
         proto.graph.input.extend(self._inputs)
-        # A runtime may have no other way to know what a custom op gives.
-        custom = {name for node in nodes if node.domain for name in node.output}
-        proto.graph.value_info.extend(x for x in source.graph.value_info if x.name in custom)
+        proto.graph.value_info.extend(self._custom_results())
         return proto
+
+    def _custom_results(self) -> list[onnx.ValueInfoProto]:
+        """A runtime may have no other way to know what a custom op gives."""
+        custom = {name for node in self._onnx_builder.nodes if node.domain for name in node.output}
+        return [x for x in self._model.proto.graph.value_info if x.name in custom]
 
     def _fix_inputs(self, graph: onnx.GraphProto) -> None:
         for value in graph.input:
@@ -113,9 +128,14 @@ class Assembly:
                 _fix_shape(value, self._imported.binding.shapes[value.name])
 
     def _fix_outputs(self, graph: onnx.GraphProto) -> None:
+        """While an input is open, a dimension keeps its name unless the user has bound that."""
+        names = {dim.dim_param for y in graph.output for dim in y.type.tensor_type.shape.dim}
+        open_names = (
+            names - {"", *self._imported.binding.sizes} if self._imported.is_open else set()
+        )
         for value, node in zip(graph.output, self._imported.graph.outputs, strict=True):
             if node not in self._imported.unknown:
-                _fix_shape(value, node.shape)
+                _fix_shape(value, node.shape, open_names)
                 value.type.tensor_type.elem_type = code_of(node.dtype)
 
     def _leaves_inputs_open(self, proto: onnx.ModelProto) -> bool:
@@ -171,11 +191,12 @@ def _type_of(constant: Node | onnx.TensorProto) -> tuple[int, tuple[int, ...]]:
     return constant.data_type, tuple(constant.dims)
 
 
-def _fix_shape(value: onnx.ValueInfoProto, shape: tuple[int, ...]) -> None:
+def _fix_shape(value: onnx.ValueInfoProto, shape: Shape, open_names: Container[str] = ()) -> None:
     declared = value.type.tensor_type.shape
     if len(declared.dim) != len(shape):
         declared.Clear()
         declared.dim.extend(onnx.TensorShapeProto.Dimension() for _ in shape)
     declared.SetInParent()
     for dim, size in zip(declared.dim, shape, strict=True):
-        dim.dim_value = size
+        if not is_open(size) and dim.dim_param not in open_names:
+            dim.dim_value = size

@@ -6,33 +6,45 @@ import numpy as np
 
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType
-from eqsat._core.ir.graph import Node, upstream
+from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.numerics import TOLERANCES, Verdict, compare_arrays, network_factor
 from eqsat._core.support.errors import EqsatError, one_line
-from eqsat._onnx.export.barriers import Imported, Origin
 from eqsat._onnx.export.checks import session_of
+from eqsat._onnx.export.whole_ops import Origin
 from eqsat._onnx.model import is_text, parsed
 from eqsat._onnx.structure import subgraphs
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
-def compared(
-    imported: Imported, original: Path, rewritten: Path, feed: dict[str, Array], source: Path | None
-) -> list[Verdict | None]:
-    """A verdict on each output, or None for one that a random op decides.
+class OriginalFailsError(EqsatError):
+    """The original does not run on some inputs, so they show nothing."""
 
-    `source` is the file that the inputs came from, unless they were drawn.
-    """
-    advice = "" if source else "; if it needs real inputs, give them with --inputs IN.npz"
-    before = _outputs(original, feed, "original", f"{source or 'seeded inputs'}", advice)
-    after = _outputs(rewritten, feed, "rewritten", f"{source or 'seeded inputs'}")
-    graph, verdicts = imported.graph, list[Verdict | None]()
-    for name, node, want, got in zip(graph.output_names, graph.outputs, before, after, strict=True):
-        path = upstream([node])
-        share = max(TOLERANCES.get(x.dtype, 0.0) for x in path) * network_factor(path)
-        verdicts.append(None if any(map(_is_random, path)) else _verdict(name, got, want, share))
-    return verdicts
+
+class Comparison:
+    def __init__(self, graph: Graph, original: Path, rewritten: Path) -> None:
+        self._original, self._rewritten = (
+            _Session(original, "original"),
+            _Session(rewritten, "rewritten"),
+        )
+        self._names, paths = graph.output_names, [upstream([node]) for node in graph.outputs]
+        self._shares = [None if any(map(_is_random, path)) else _tolerance(path) for path in paths]
+
+    def on(self, feed: dict[str, Array], inputs: str) -> list[Verdict | None]:
+        """A verdict on each output, or None for one that a random op decides.
+
+        `inputs` says where the arrays came from.
+        """
+        before = self._original.outputs(feed, inputs, OriginalFailsError)
+        after = self._rewritten.outputs(feed, inputs, EqsatError)
+        return [
+            None if share is None else _verdict(name, got, want, share)
+            for name, share, want, got in zip(self._names, self._shares, before, after, strict=True)
+        ]
+
+
+def _tolerance(path: list[Node]) -> float:
+    return max(TOLERANCES.get(x.dtype, 0.0) for x in path) * network_factor(path)
 
 
 def _verdict(name: str, got: object, want: object, share: float) -> Verdict:
@@ -54,17 +66,23 @@ def _is_random(node: Node) -> bool:
     return any(proto.op_type.startswith(_RANDOM) for proto in pending)
 
 
-def _outputs(
-    model: Path, feed: dict[str, Array], which: str, inputs: str, advice: str = ""
-) -> list[object]:
-    source, session = parsed(model).SerializeToString() if is_text(model) else str(model), None
-    try:
-        session = session_of(source)
-        # A batch norm that trains updates its inputs in place.
-        return list(session.run(None, {name: x.copy() for name, x in feed.items()}))
-    except Exception as error:  # Its errors share no base.
-        where, advice = (f" on {inputs}", advice) if session else ("", "")
-        raise EqsatError(
-            f"onnxruntime cannot run the {which} model{where}, so nothing was checked or written: "
-            f"{one_line(error)}{advice}"
-        ) from None
+class _Session:
+    def __init__(self, model: Path, which: str) -> None:
+        self._which = which
+        source = parsed(model).SerializeToString() if is_text(model) else str(model)
+        try:
+            self._session = session_of(source)
+        except Exception as error:  # Its errors share no base.
+            raise EqsatError(self._fault("", error)) from None
+
+    def outputs(self, feed: dict[str, Array], inputs: str, fault: type[EqsatError]) -> list[object]:
+        try:  # A batch norm that trains updates its inputs in place.
+            return list(self._session.run(None, {name: x.copy() for name, x in feed.items()}))
+        except Exception as error:
+            raise fault(self._fault(f" on {inputs}", error)) from None
+
+    def _fault(self, where: str, error: Exception) -> str:
+        return (
+            f"onnxruntime cannot run the {self._which} model{where}, so nothing was checked or "
+            f"written: {one_line(error)}"
+        )

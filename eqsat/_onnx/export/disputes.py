@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
+from eqsat._core.index.sizes import UndecidedError, is_open
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._onnx.importer import require_well_formed
@@ -27,7 +28,10 @@ def has_disputed_shape(node: onnx.NodeProto, call: Call) -> bool:
     if node.op_type not in _SHAPE_TESTS:
         return False
     require_well_formed(node, call.opset)
-    return _SHAPE_TESTS[node.op_type](call)
+    try:
+        return _SHAPE_TESTS[node.op_type](call)
+    except UndecidedError:  # Then it may be, at some sizes.
+        return True
 
 
 def has_disputed_values(op_type: str, call: Call) -> bool:
@@ -46,7 +50,7 @@ def may_run_regardless(op_type: str, call: Call) -> bool:
 
     It takes a window that is larger than the image, and checks little of an empty tensor.
     """
-    return op_type in POOLS or any(not x.type.size for x in call.given)
+    return op_type in POOLS or any(x.type.size == 0 for x in call.given)
 
 
 def _is_padded_to_same(call: Call) -> bool:
@@ -75,7 +79,7 @@ def _conv_transpose(call: Call) -> bool:
 
 def _squeeze(call: Call) -> bool:
     axes = call.optional(1)
-    return not axes.type.size if axes else call.attribute("axes") == []
+    return axes.type.size == 0 if axes else call.attribute("axes") == []
 
 
 def _slice(call: Call) -> bool:
@@ -92,7 +96,8 @@ def _resize(call: Call) -> bool:
         return True
     scales = call.attribute("scales") or _known(call.optional(2 if call.opset > 10 else 1))
     sizes = [x.shape[axis] for axis in axes if -x.rank <= axis < x.rank]
-    products = (size * scale for size, scale in zip(sizes, scales, strict=False))
+    pairs = zip(sizes, scales, strict=False)
+    products = (size * scale for size, scale in pairs if not is_open(size) or scale % 1)
     # A runtime multiplies in float32, and the inference in float64.
     return any(np.floor(np.float32(exact)) != np.floor(exact) for exact in products)
 

@@ -50,7 +50,8 @@ def _has_kernel(op_type: str, dtype: DType, opset: int) -> bool:
         own = dtype if is_data or op_type == "Pow" else other
         inputs.append(helper.make_tensor_value_info(formal.name, code_of(own), None))
     node = helper.make_node(op_type, [x.name for x in inputs], ["result"])
-    settings = {"axis": 0, "to": onnx.TensorProto.FLOAT, "starts": [0], "ends": [1], "blocksize": 2}
+    settings = {"axis": 0, "to": onnx.TensorProto.FLOAT, "starts": [0], "ends": [1]}
+    settings |= {"axes": [0], "blocksize": 2}
     node.attribute.extend(
         helper.make_attribute(name, settings[name])
         for name, attribute in schema.attributes.items()

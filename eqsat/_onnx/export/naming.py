@@ -1,0 +1,80 @@
+"""Gives each written node the name of the node that it stands for, since tools select by name."""
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import onnx
+
+
+def name_nodes(
+    nodes: Sequence[onnx.NodeProto],
+    original: onnx.GraphProto,
+    stands_for: Mapping[str, Sequence[str]],
+    prefix: str,
+) -> None:
+    """`stands_for` gives, for a written value, the original values that equal it.
+
+    A node takes the name of one of its own op type that made its value. Failing that, of one that
+    is gone and lay just before its value or just after its operands, so a convolution that has
+    absorbed a batch norm keeps its name. The rest take their values' makers' names, or new ones.
+    """
+    if not any(node.name for node in original.node):
+        return
+    taken, neighbours = set[str](), _Neighbours(original, itertools.chain(*stands_for.values()))
+
+    def values(names: Iterable[str]) -> list[str]:
+        return [old for name in names for old in stands_for.get(name, ())]
+
+    for node in nodes:  # Runtimes want no name twice.
+        if node.name in taken:
+            node.ClearField("name")
+        taken.add(node.name)
+    searches = [
+        (lambda node: neighbours.makers(values(node.output)), True),
+        (lambda node: neighbours.before(values(node.output)), True),
+        (lambda node: neighbours.after(values(node.input)), True),
+        (lambda node: neighbours.makers(values(node.output)), False),
+    ]
+    for search, needs_same_op in searches:
+        for node in (node for node in nodes if not node.name):
+            alike = (x for x in search(node) if x.op_type == node.op_type or not needs_same_op)
+            if name := next((x.name for x in alike if x.name and x.name not in taken), None):
+                taken.add(name)
+                node.name = name
+    taken.update(node.name for node in original.node)
+    fresh = (name for i in itertools.count() if (name := f"{prefix}node_{i}") not in taken)
+    for node in nodes:
+        node.name = node.name or next(fresh)
+
+
+class _Neighbours:
+    """Walks the original graph, through the values that are no longer written."""
+
+    REACH = 16  # In nodes.
+
+    def __init__(self, graph: onnx.GraphProto, written: Iterable[str]) -> None:
+        self._written = set(written)
+        self._maker = {name: node for node in graph.node for name in node.output}
+        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in graph.node:
+            for name in node.input:
+                self._readers[name].append(node)
+
+    def makers(self, values: Iterable[str]) -> list[onnx.NodeProto]:
+        return [self._maker[name] for name in values if name in self._maker]
+
+    def before(self, values: Iterable[str]) -> Iterator[onnx.NodeProto]:
+        pending = deque(self.makers(values))
+        for _ in range(self.REACH):
+            if pending:
+                yield (node := pending.popleft())
+                pending += self.makers(x for x in node.input if x not in self._written)
+
+    def after(self, values: Iterable[str]) -> Iterator[onnx.NodeProto]:
+        pending = deque(node for name in values for node in self._readers[name][: self.REACH])
+        for _ in range(self.REACH):
+            if pending:
+                yield (node := pending.popleft())
+                gone = (name for name in node.output if name not in self._written)
+                pending += (x for name in gone for x in self._readers[name][: self.REACH])
