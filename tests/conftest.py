@@ -3,7 +3,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from eqsat import _optimizer
+from eqsat import _optimizer, _stored
 from eqsat._cli.commands import main
 from tests.helpers import SOFTMAX
 
@@ -29,7 +29,8 @@ def cache(tmp_path_factory, monkeypatch):
 def searches(monkeypatch):
     """A list that gets each graph for which a search is begun."""
     seen, search = [], _optimizer.search
-    monkeypatch.setattr(_optimizer, "search", lambda g, *rest: seen.append(g) or search(g, *rest))
+    for module in _optimizer, _stored:  # The second searches for open dimensions.
+        monkeypatch.setattr(module, "search", lambda g, *rest: seen.append(g) or search(g, *rest))
     return seen
 
 
