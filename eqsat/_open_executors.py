@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from eqsat._core.generalising import Values
 from eqsat._core.index.sizes import UndecidedError, substituted
@@ -11,6 +12,8 @@ from eqsat._core.plan.products import Gemm
 from eqsat._core.substitution import Substitution
 from eqsat._toolchains import TOOLCHAINS
 from eqsat.extract._targets import rescheduled, target_of_plan
+from eqsat.extract.gpu.device import Device
+from eqsat.extract.gpu.open_schedules import launches_for
 from eqsat.runtime._backends import executor_for
 from eqsat.runtime._executor import Executor
 from eqsat.runtime.cpu import blas
@@ -18,6 +21,10 @@ from eqsat.runtime.cpu.allocator import Block
 from eqsat.runtime.cpu.compiler import Compiler, CpuCode
 from eqsat.runtime.cpu.detection import thread_count
 from eqsat.runtime.cpu.executor import CpuExecutor, SizedExecutor
+from eqsat.runtime.cuda.backend import CudaProcessor
+from eqsat.runtime.cuda.detection import current_gpu
+from eqsat.runtime.cuda.emulate import EmulatedProcessor
+from eqsat.runtime.cuda.open_executor import Resident
 
 
 class OpenExecutors:
@@ -46,6 +53,7 @@ class _OnCpu(OpenExecutors):
         self._codes: dict[tuple[int, ...], CpuCode | None] = {}
 
     def prepare(self) -> None:
+        # The first to need a routine tunes it, so the order is that in which they were chosen.
         for sampled in self._plans.plans:
             self._code(sampled)
 
@@ -73,5 +81,25 @@ class _OnCpu(OpenExecutors):
         return self._codes[sampled.sample]
 
 
+class _OnGpu(OpenExecutors):
+    """So do these. A kernel is scheduled for the GPU at hand, and compiled, once a size class."""
+
+    def __init__(self, backend: str, plans: OpenPlan, threads: int | None) -> None:
+        super().__init__(backend, plans, threads)
+        self._residents: dict[int | None, Resident] = {}
+
+    def at(self, values: Values, shapes: Sequence[Shape]) -> Executor | CpuExecutor:
+        is_real = self._backend == "cuda"
+        if (gpu := current_gpu() if is_real else None) not in self._residents:
+            device = TOOLCHAINS["gpu"].profile()
+            assert isinstance(device, Device)
+            processor = CudaProcessor() if is_real else EmulatedProcessor()
+            self._residents.setdefault(
+                gpu, Resident(processor, partial(launches_for, device=device))
+            )
+        return self._residents[gpu].executor(self._plans.nearest(values).plan, values)
+
+
 def open_executors(backend: str, plans: OpenPlan, threads: int | None) -> OpenExecutors:
-    return (_OnCpu if backend == "cpu" else OpenExecutors)(backend, plans, threads)
+    kinds = {"cpu": _OnCpu, "cuda": _OnGpu, "emulate": _OnGpu}
+    return kinds.get(backend, OpenExecutors)(backend, plans, threads)

@@ -9,6 +9,7 @@ import numpy as np
 
 from eqsat._core.ir.dtypes import Array, DType, Shape, convert
 from eqsat._core.plan.kernel import Buffer
+from eqsat._core.plan.plan import Work
 from eqsat._core.plan.products import Gemm, MatrixView
 from eqsat.runtime._executor import Action, Memory, in_order
 
@@ -48,14 +49,20 @@ class HostMemory:
     def copy(self, source: Array, target: Array) -> None:
         target.reshape(-1)[...] = source.reshape(-1)
 
-    def sequence(self, actions: Sequence[Action], varying: Sequence[Buffer]) -> Action:
+    def sequence(
+        self, works: Sequence[Work], actions: Sequence[Action], varying: Sequence[Buffer]
+    ) -> Action:
         return partial(in_order, actions)
 
-    def multiply(self, product: Gemm, memory: Memory) -> None:
-        a, b, result = (view_of(np, memory[x.buffer], x) for x in product.tensors)
-        dtype = DType.of(result)  # Its compute type is also that of the operands.
-        with np.errstate(all="ignore"):
-            result[...] = convert(convert(a, dtype.compute) @ convert(b, dtype.compute), dtype)
+    def multiplier(self, product: Gemm) -> Action:
+        return partial(_multiply, product)
+
+
+def _multiply(product: Gemm, memory: Memory) -> None:
+    a, b, result = (view_of(np, memory[x.buffer], x) for x in product.tensors)
+    dtype = DType.of(result)  # Its compute type is also that of the operands.
+    with np.errstate(all="ignore"):
+        result[...] = convert(convert(a, dtype.compute) @ convert(b, dtype.compute), dtype)
 
 
 def view_of(library: Any, dense: Any, x: MatrixView) -> Any:

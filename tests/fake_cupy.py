@@ -214,8 +214,12 @@ class Module:
     def get_function(self, name):
         function = gpu.moduleGetFunction(self.ptr, name)
         return lambda grid, block, args: gpu.launch(
-            function, *grid, *block, _stream(), lambda i: args[i].data.ptr
+            function, *grid, *block, _stream(), lambda i: _word(args[i])
         )
+
+
+def _word(argument):
+    return int(argument) if isinstance(argument, np.unsignedinteger) else argument.data.ptr
 
 
 def _compile_using_nvrtc(source, options):

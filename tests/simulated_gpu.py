@@ -202,21 +202,24 @@ def launch(function, blocks, threads, stream, argument):
     if source is None:
         submit(stream, name, lambda: None)
         return
-    module, kernel = _emulated(source, name, blocks, threads)
+    module, kernel, widths = _emulated(source, name, threads)
     assert kernel.cluster == 1 or CAPABILITIES[gpu] >= 90, "this GPU has no clusters"
     arrays = [
         SimpleNamespace(ctypes=SimpleNamespace(data=address), nbytes=_on_this_gpu(address))
         for address in map(argument, range(len(kernel.arguments)))
     ]
-    submit(stream, name, lambda: module.launch(kernel, arrays))
+    sizes = [argument(i) % (1 << bits) for i, bits in enumerate(widths, len(arrays))]
+    submit(stream, name, lambda: module.launch(kernel, blocks, arrays + sizes))
 
 
 @functools.cache
-def _emulated(source, name, blocks, threads):
+def _emulated(source, name, threads):
+    """The module, the kernel, and the bits of each parameter that is no pointer."""
     found = re.search(rf"[^\n]*\s{name}\((.*?)\) {{.*?^}}", source, re.DOTALL | re.MULTILINE)
     cluster = int((re.findall(r"__cluster_dims__\((\d)", found[0]) or [1])[0])
-    kernel = Launch(name, found[0], blocks, threads, (Buffer,) * found[1].count("*"), cluster)
-    return EmulatedModule(source, [kernel]), kernel
+    kernel = Launch(name, found[0], 0, threads, (Buffer,) * found[1].count("*"), cluster)
+    widths = list(map(int, re.findall(r"\bu(32|64) \w", found[1])))
+    return EmulatedModule(source, [kernel]), kernel, widths
 
 
 class Cublas:

@@ -69,7 +69,7 @@ def emulated(body, cluster=1):
     source = f'extern "C" __global__ void probe(i32* out) {{ {body} }}'
     launch = Launch("probe", source, cluster, 64, (buffer,), cluster)
     out = HostMemory().empty((64,), DType.I32)
-    EmulatedModule(resource("prelude.cuh") + source, [launch]).launch(launch, [out])
+    EmulatedModule(resource("prelude.cuh") + source, [launch]).launch(launch, cluster, [out])
     return out.tolist()
 
 

@@ -112,7 +112,7 @@ def resident_registers(kernel: Kernel, schedule: Rows) -> int:
         for loop in schedule.loops(kernel, sweep) if sizes else ():
             # A misaligned pack arrives as two.
             second = [x.dtype.itemsize for x in own if loop.walk.run(x.buffer, x.index)]
-            words += loop.steps * sum(ceil_div(loop.walk.lanes * n, 4) for n in sizes + second)
+            words += loop.most_steps * sum(ceil_div(loop.walk.lanes * n, 4) for n in sizes + second)
             words += RUN_REGISTERS * bool(second)
     return words
 

@@ -1,6 +1,9 @@
-"""The schedules worth pricing for a kernel. Each of them is right; the cost model picks one."""
+"""The schedules worth pricing for a kernel. Each of them is right; the cost model picks one.
 
-import math
+Where sizes are open, what makes a schedule right is proved for all of them. Their `typical` values
+only decide what is worth offering.
+"""
+
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -9,7 +12,8 @@ from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.gpu.schedule import WARP, Deinterleave, Rows, Schedule, Side, Tiles
 from eqsat._core.index import access
 from eqsat._core.index.expressions import Atom, Index, Quotient, Remainder, Variable, variable
-from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Scalar, Store
+from eqsat._core.index.sizes import divides, gcd, is_open, typical
+from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Scalar, Store, Sweep
 from eqsat._core.support.integers import ceil_div
 from eqsat.extract.gpu.device import Device
 from eqsat.extract.gpu.features import BASE_REGISTERS, resident_registers
@@ -30,7 +34,7 @@ def schedules(kernel: Kernel, device: Device) -> Iterator[Schedule]:
         name
         for buffer, index in _swept(kernel)
         if "c" in index.sizes and (kernel.rows == 1 or "r" in index.sizes)
-        if buffer.size * MINOR_ACCESS >= kernel.rows * access.columns(index)
+        if typical(buffer.size) * MINOR_ACCESS >= typical(kernel.rows * access.columns(index))
         for name in Index(index.terms[-1:], 0).sizes
     }
     if kernel.group > 1 or kernel.folds:
@@ -40,11 +44,11 @@ def schedules(kernel: Kernel, device: Device) -> Iterator[Schedule]:
     if kernel.sweeps and innermost != {"r"}:
         for step in _column_vectors(kernel):
             yield from _along_rows(kernel, device, step)
-    if not kernel.sweeps or (kernel.rows > 1 and innermost != {"c"}):
-        widest = Rows(row_lanes=math.gcd(_widest_lanes(kernel, "r"), kernel.rows))
+    if not kernel.sweeps or (kernel.rows != 1 and innermost != {"c"}):
+        widest = Rows(row_lanes=gcd(_widest_lanes(kernel, "r"), kernel.rows))
         for step in dict.fromkeys([widest] if _is_wide(kernel, widest) else [widest, Rows()]):
             yield from _across_rows(kernel, device, step)
-    if len(innermost) > 1 and kernel.rows > 1:
+    if len(innermost) > 1 and kernel.rows != 1:
         yield from _across_rows(kernel, device, _turning_tile(kernel))
     for step in _flat_tiles(kernel):
         yield from _along_rows(kernel, device, step)
@@ -64,11 +68,12 @@ def _column_vectors(kernel: Kernel) -> list[Rows]:
     columns = [sweep.columns for sweep in kernel.sweeps]
     if _is_wide(kernel, widest):
         return [widest]
-    found = [widest, Rows(lanes=math.gcd(widest.lanes, *columns)), Rows()]
+    found = [widest, Rows(lanes=gcd(widest.lanes, *columns)), Rows()]
     for _, index in reversed(_swept(kernel)):  # Stores first, since only a load can be misaligned.
         start = index - variable("c", access.columns(index))
-        is_aligned = not any(k % widest.lanes for _, k in start.terms)
-        if "c" not in start.sizes and not is_aligned and access.columns(index) >= 4 * widest.lanes:
+        is_aligned = all(divides(widest.lanes, k) for _, k in start.terms)
+        is_long = typical(access.columns(index)) >= 4 * widest.lanes
+        if "c" not in start.sizes and not is_aligned and is_long:
             found.append(replace(widest, anchor=start))
             break
     return list(dict.fromkeys(found))
@@ -76,9 +81,9 @@ def _column_vectors(kernel: Kernel) -> list[Rows]:
 
 def _turning_tile(kernel: Kernel) -> Rows:
     """A thread's tile is a vector each way, so a transpose happens in its registers."""
-    rows = math.gcd(_widest_lanes(kernel, "r"), kernel.rows, MAX_TILE_SIDE)
+    rows = gcd(_widest_lanes(kernel, "r"), kernel.rows, MAX_TILE_SIDE)
     columns = (sweep.columns for sweep in kernel.sweeps)
-    return Rows(row_lanes=rows, lanes=math.gcd(_widest_lanes(kernel, "c"), MAX_TILE_SIDE, *columns))
+    return Rows(row_lanes=rows, lanes=gcd(_widest_lanes(kernel, "c"), MAX_TILE_SIDE, *columns))
 
 
 def _flat_tiles(kernel: Kernel) -> Iterator[Rows]:
@@ -86,8 +91,9 @@ def _flat_tiles(kernel: Kernel) -> Iterator[Rows]:
     vector = _widest_lanes(kernel, "c")
     widths = {sweep.columns for sweep in kernel.sweeps}
     pitches = {k for _, index in _swept(kernel) for atom, k in index.terms if str(atom) == "c"}
-    found = [Rows(lanes=n, row_lanes=vector // math.gcd(vector, n)) for n in sorted(widths)]
-    found += [Rows(row_lanes=n, lanes=vector // math.gcd(vector, n)) for n in sorted(pitches)]
+    widths, pitches = ({n for n in sizes if not is_open(n)} for sizes in (widths, pitches))
+    found = [Rows(lanes=n, row_lanes=vector // gcd(vector, n)) for n in sorted(widths)]
+    found += [Rows(row_lanes=n, lanes=vector // gcd(vector, n)) for n in sorted(pitches)]
     for step in found:
         fits = step.row_lanes > 1 and 1 < step.lanes * step.row_lanes <= MAX_TILE_LANES
         if fits and kernel.rows % step.row_lanes == 0 and _is_wide(kernel, step):
@@ -99,15 +105,16 @@ def _deinterleaving(kernel: Kernel) -> Iterator[Rows]:
     for apart, count in dict.fromkeys(
         filter(None, (_contiguous_run(x.index) for x in sweep.loads))
     ):
-        if count <= MAX_INTERLEAVED and apart % vector == sweep.columns % (apart * count) == 0:
+        is_few = not is_open(count) and count <= MAX_INTERLEAVED
+        if is_few and divides(vector, apart) and divides(apart * count, sweep.columns):
             yield Rows(lanes=vector, deinterleave=Deinterleave(count, apart))
 
 
 def _along_rows(kernel: Kernel, device: Device, step: Rows) -> Iterator[Rows]:
-    block, longest = _block(device), max(sweep.columns for sweep in kernel.sweeps)
+    block, longest = _block(device), _longest(kernel.sweeps)
     vectors = _round_up(max(longest // step.lanes, 1))
     least = max(min(WARP, vectors // SHORT_ROW_STEPS), kernel.group // step.lanes)
-    if any(sweep.columns % step.lanes for sweep in kernel.sweeps):  # Those left go one to a thread.
+    if not all(divides(step.lanes, x.columns) for x in kernel.sweeps):  # The rest go one a thread.
         least = max(least, min(kernel.group, step.lanes))
     options = _powers_of_two(min(device.max_block_threads, max(vectors, least)))
     rows = kernel.owned_rows if kernel.folds else kernel.rows // step.row_lanes
@@ -126,12 +133,12 @@ def _clusters(kernel: Kernel, device: Device, schedule: Rows, vectors: int) -> I
     """For a row that one block cannot hold, or for rows too few to fill the GPU."""
     for cluster in _powers_of_two(min(device.max_cluster, vectors // schedule.threads))[1:]:
         shared = _held_if_it_fits(kernel, device, replace(schedule, cluster=cluster))
-        if shared.held or kernel.rows * cluster <= 2 * device.sms:
+        if shared.held or typical(kernel.rows) * cluster <= 2 * device.sms:
             yield shared
 
 
 def _across_rows(kernel: Kernel, device: Device, step: Rows) -> Iterator[Rows]:
-    block, longest = _block(device), max((sweep.columns for sweep in kernel.sweeps), default=1)
+    block, longest = _block(device), _longest(kernel.sweeps) or 1
     vectors = _round_up(longest // step.lanes)
     most = min(block, _round_up(kernel.rows // step.row_lanes))
     shapes = [
@@ -187,7 +194,7 @@ def _early_registers(kernel: Kernel, schedule: Rows) -> int:
             loop = schedule.loops(kernel, sweep)[0]
             packs = [(loop.walk.packing(x.buffer, x.index), x.dtype.itemsize) for x in others]
             words = sum(ceil_div(len(p.starts) * p.width * size, 4) + 1 for p, size in packs)
-            most = max(most, words * loop.steps)
+            most = max(most, words * loop.most_steps)
     return min(most, MAX_HELD_REGISTERS)
 
 
@@ -195,12 +202,13 @@ def _variants(kernel: Kernel, device: Device, schedule: Rows) -> Iterator[Rows]:
     """The schedule with its row held if that fits, and with its stores spread over more blocks."""
     yield _held_if_it_fits(kernel, device, schedule)
 
-    stored = max((sweep.columns for sweep in kernel.sweeps if sweep.stores), default=0)
+    stored = max((x.columns for x in kernel.sweeps if x.stores), key=typical, default=0)
+    reducing = [sweep for sweep in kernel.sweeps if sweep.reductions]
     # Every block would repeat the reductions, so they must be short and must store nothing.
-    if all(not s.stores and s.columns * 4 <= stored for s in kernel.sweeps if s.reductions):
+    if not any(sweep.stores for sweep in reducing) and _longest(reducing) * 4 <= typical(stored):
         per_step = schedule.column_threads * schedule.lanes * (schedule.deinterleave or [1])[0]
         for steps in (4, 16) if kernel.reductions else (1, 4):
-            if stored > per_step * steps:
+            if typical(stored) > per_step * steps:
                 yield replace(schedule, spread=ceil_div(stored, per_step * steps))
 
 
@@ -208,12 +216,12 @@ def _tiles(kernel: Kernel, threads: int) -> Iterator[Tiles]:
     (sweep,) = kernel.sweeps
     runs = {load: run for load in sweep.loads if (run := _contiguous_run(load.index))}
     for stride, size in dict.fromkeys(runs.values()):
-        if sweep.columns % stride:
+        if not divides(stride, sweep.columns):
             continue
-        length = size if sweep.columns % (stride * size) == 0 else sweep.columns // stride
+        length = size if divides(stride * size, sweep.columns) else sweep.columns // stride
         staged = tuple(load for load, run in runs.items() if run[0] == stride)
-        read_lanes = math.gcd(length, VECTOR_BYTES // min(load.dtype.itemsize for load in staged))
-        write_lanes = math.gcd(stride, _widest_lanes(kernel, "c"))
+        read_lanes = gcd(length, VECTOR_BYTES // min(load.dtype.itemsize for load in staged))
+        write_lanes = gcd(stride, _widest_lanes(kernel, "c"))
         for side in (64, 32):
             # When one direction is short, the other takes the rest of the tile.
             write = min(_round_up(stride), side * side // min(side, _round_up(length)))
@@ -229,16 +237,18 @@ def _contiguous_run(index: Index) -> tuple[int, int] | None:
     atom: Atom | None = None
     stride, size = 1, 0
     while not isinstance(atom, Variable):
-        if not index.terms or abs(index.terms[-1][1]) != 1:
+        if not index.terms or index.terms[-1][1] not in (1, -1):
             return None
         atom = index.terms[-1][0]
         if isinstance(atom, Quotient):
             stride *= atom.by
         elif isinstance(atom, Remainder) and stride == 1:
-            size = size or atom.by
+            size = atom.by if size == 0 else size
         if not isinstance(atom, Variable):
             index = atom.of
-    return (stride, size or ceil_div(atom.size, stride)) if stride > 1 else None
+    if stride == 1:
+        return None
+    return stride, ceil_div(atom.size, stride) if size == 0 else size
 
 
 def _widest_lanes(kernel: Kernel, name: str) -> int:
@@ -248,9 +258,13 @@ def _widest_lanes(kernel: Kernel, name: str) -> int:
     return VECTOR_BYTES // min(sizes, default=VECTOR_BYTES)
 
 
+def _longest(sweeps: Iterable[Sweep]) -> int:
+    return max((typical(sweep.columns) for sweep in sweeps), default=0)
+
+
 def _round_up(n: int) -> int:
     """To a power of two."""
-    return 1 << (n - 1).bit_length()
+    return 1 << (typical(n) - 1).bit_length()
 
 
 def _powers_of_two(limit: int) -> list[int]:

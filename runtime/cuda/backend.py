@@ -1,20 +1,21 @@
 """The `cuda` back end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from eqsat._core.gpu.grid import can_launch
 from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.ir.dtypes import Array, DType, Shape
 from eqsat._core.plan.kernel import Buffer
-from eqsat._core.plan.plan import Plan, Step
+from eqsat._core.plan.plan import Plan, Step, Work
 from eqsat._core.plan.products import Gemm
 from eqsat._core.support.cache import cached
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime._executor import Action, Memory
 from eqsat.runtime.cuda import blas
-from eqsat.runtime.cuda.codegen import COMPILE_OPTIONS, generate, module_source
-from eqsat.runtime.cuda.cublas import handle_of
+from eqsat.runtime.cuda.codegen import COMPILE_OPTIONS, Function, Launch, generate, module_source
+from eqsat.runtime.cuda.cublas import Handle, handle_of
 from eqsat.runtime.cuda.detection import current_gpu, gpu_capability, gpu_name, require_gpu
 from eqsat.runtime.cuda.replay import Command, replayed
 from eqsat.runtime.cuda.streams import is_capturing
@@ -37,23 +38,13 @@ def load_module(cupy: Any, source: str) -> Any:
     return module
 
 
-class CudaMachine:
+class CudaProcessor:
     """Launches on the current stream, and waits only for arrays that go to or from the host."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._cupy = cupy = require_gpu()
-        self._gpu, self._steps = current_gpu(), plan.steps
-        if not launches_here(plan):
-            raise EqsatError(
-                "the plan needs thread-block clusters or more shared memory than the "
-                f"{gpu_name()} has; plan for the GPU at hand"
-            )
-        self._launches = generate(plan)
-        self._module = load_module(cupy, module_source(self._launches)) if plan.launches else None
-        products = (step.work for step in plan.steps if isinstance(step.work, Gemm))
-        self._in_cublas = set(filter(blas.suits_cublas, products))
-        self._cublas = handle_of(self._gpu) if self._in_cublas else None
-        self.stream = cupy.cuda.get_current_stream
+    def __init__(self) -> None:
+        self._cupy, self._gpu = require_gpu(), current_gpu()
+        self._cublas: Handle | None = None  # It is loaded for the first product that suits it.
+        self.stream = self._cupy.cuda.get_current_stream
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
         return self._cupy.ndarray(shape, dtype.numpy)
@@ -85,29 +76,50 @@ class CudaMachine:
         make = blas.new_scratch if self.is_capturing() else blas.shared_scratch
         return {blas.SCRATCH: make(self._cupy)} if self._cublas else {}
 
-    def launcher(self, step: Step) -> Action:
-        assert self._module
-        launch = self._launches[step.work]
-        function, pack = self._module.get_function(launch.name), launch.pack
-        grid, block = (launch.blocks,), (launch.threads,)
-        return lambda memory: function(grid, block, pack(memory))
+    def load(self, launches: Mapping[Any, Launch]) -> dict[Any, Function]:
+        """Compiles them as one module, which lives as long as any of its functions."""
+        module = load_module(self._cupy, module_source(launches))
+
+        def function(launch: Launch) -> Function:
+            kernel, block = module.get_function(launch.name), (launch.threads,)
+            return lambda blocks, arguments: kernel((blocks,), block, arguments)
+
+        return {key: function(launch) for key, launch in launches.items()}
 
     def copy(self, source: Any, target: Any) -> None:
         target.data.copy_from_device_async(source.data, source.nbytes)
 
-    def multiply(self, product: Gemm, memory: Memory) -> None:
-        if self._cublas and product in self._in_cublas:
-            blas.multiply_in_cublas(self._cublas, self.stream().ptr, product, memory)
-        else:
-            blas.multiply_in_cupy(self._cupy, product, memory)
+    def multiplier(self, product: Gemm) -> Action:
+        if not blas.suits_cublas(product):
+            return partial(blas.multiply_in_cupy, self._cupy, product)
+        handle = self._cublas = self._cublas or handle_of(self._gpu)
+        return lambda memory: blas.multiply_in_cublas(handle, self.stream().ptr, product, memory)
 
-    def sequence(self, actions: Sequence[Action], varying: Sequence[Buffer]) -> Action:
+    def sequence(
+        self, works: Sequence[Work], actions: Sequence[Action], varying: Sequence[Buffer]
+    ) -> Action:
         commands, moving = [], frozenset(varying)
-        for action, work in zip(actions, (step.work for step in self._steps), strict=True):
+        for action, work in zip(actions, works, strict=True):
             # CuPy's `matmul` frees its temporaries, which a graph would go on using.
-            can_capture = not isinstance(work, Gemm) or work in self._in_cublas
+            can_capture = not isinstance(work, Gemm) or blas.suits_cublas(work)
             commands.append(Command(action, moving & {*work.inputs, *work.outputs}, can_capture))
         return replayed(self._cupy, commands)
+
+
+class CudaMachine(CudaProcessor):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        if not launches_here(plan):
+            raise EqsatError(
+                "the plan needs thread-block clusters or more shared memory than the "
+                f"{gpu_name()} has; plan for the GPU at hand"
+            )
+        self._launches = generate(plan)
+        self._functions = self.load(self._launches) if plan.launches else {}
+
+    def launcher(self, step: Step) -> Action:
+        launch, function = self._launches[step.work], self._functions[step.work]
+        return lambda memory: function(launch.blocks, launch.pack(memory))
 
 
 def launches_here(plan: Plan) -> bool:

@@ -8,16 +8,17 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from eqsat._core.ir.dtypes import Array
 from eqsat._core.plan.plan import Plan, Step
 from eqsat._core.support.cache import cached
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime._executor import Action
 from eqsat.runtime._host import HostMemory
-from eqsat.runtime.cuda.codegen import Launch, generate, module_source, resource
+from eqsat.runtime.cuda.codegen import Function, Launch, generate, module_source, resource
 
 _FLAGS = (
     "-std=c++17",
@@ -59,12 +60,15 @@ class EmulatedModule:
         weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
         self._lock = threading.Lock()  # The emulator's state is global to the library.
 
-    def launch(self, launch: Launch, arguments: Iterable[Array]) -> None:
-        words = [word for array in arguments for word in (array.ctypes.data, array.nbytes)]
+    def launch(self, launch: Launch, blocks: int, arguments: Sequence[Any]) -> None:
+        """The arguments are its arrays, and then its parameters."""
+        arrays, parameters = arguments[: len(launch.arguments)], arguments[len(launch.arguments) :]
+        words = [word for array in arrays for word in (array.ctypes.data, array.nbytes)]
+        words += [word for parameter in parameters for word in (int(parameter), 0)]
         entry = self._library[f"launch_{launch.name}"]
         entry.restype = ctypes.c_char_p
         with self._lock:
-            fault = entry((ctypes.c_uint64 * len(words))(*words))
+            fault = entry(ctypes.c_uint(blocks), (ctypes.c_uint64 * len(words))(*words))
         if fault:
             raise RuntimeError(f"in {launch.name}, {fault.decode()}")
 
@@ -76,17 +80,25 @@ def _entry_point(launch: Launch) -> str:
         )
     )
     return (
-        f'extern "C" const char* launch_{launch.name}(const emulator::Argument* arguments) {{\n'
-        f"  return emulator::launch<{launch.name}, {len(launch.arguments)}>"
-        f"({launch.blocks}, {launch.threads}, {launch.cluster}, {cooperative}, arguments);\n}}"
+        f'extern "C" const char* launch_{launch.name}'
+        "(unsigned blocks, const emulator::Argument* arguments) {\n"
+        f"  return emulator::launch<{launch.name}>"
+        f"(blocks, {launch.threads}, {launch.cluster}, {cooperative}, arguments);\n}}"
     )
 
 
-class EmulatedMachine(HostMemory):
+class EmulatedProcessor(HostMemory):
+    def load(self, launches: Mapping[Any, Launch]) -> dict[Any, Function]:
+        """Compiles them as one module, which lives as long as any of its functions."""
+        module = EmulatedModule(module_source(launches), launches.values())
+        return {key: partial(module.launch, launch) for key, launch in launches.items()}
+
+
+class EmulatedMachine(EmulatedProcessor):
     def __init__(self, plan: Plan) -> None:
         self._launches = generate(plan)
-        self._module = EmulatedModule(module_source(self._launches), self._launches.values())
+        self._functions = self.load(self._launches)
 
     def launcher(self, step: Step) -> Action:
-        launch = self._launches[step.work]
-        return lambda memory: self._module.launch(launch, launch.pack(memory))
+        launch, function = self._launches[step.work], self._functions[step.work]
+        return lambda memory: function(launch.blocks, launch.pack(memory))

@@ -27,6 +27,7 @@ namespace emulator {
 constexpr unsigned WARP = 32, MAX_THREADS = 1024, MAX_CLUSTER = 8;
 constexpr unsigned STACK_BYTES = 256 * 1024, CLUSTER_BYTES = 32, SHARED_BYTES = CLUSTER_BYTES + 16 * 1024;
 
+// A parameter that is no buffer has its value in the place of an address.
 struct Argument {
   void* address;
   uint64_t bytes;
@@ -133,17 +134,21 @@ static void run_with_fibers(unsigned blocks, unsigned threads, unsigned cluster)
   free(stacks);
 }
 
-template <class... Pointers, size_t... I>
-static void call(void (*kernel)(Pointers...), std::index_sequence<I...>) {
-  kernel((Pointers)arguments[I].address...);
+template <class... Parameters, size_t... I>
+static void call(void (*kernel)(Parameters...), std::index_sequence<I...>) {
+  kernel((Parameters)(uintptr_t)arguments[I].address...);
+}
+
+template <class... Parameters> static void call(void (*kernel)(Parameters...)) {
+  call(kernel, std::index_sequence_for<Parameters...>());
 }
 
 // Threads that never wait for each other need no fibers. Returns the fault, if there was one.
-template <auto KERNEL, size_t PARAMETERS>
+template <auto KERNEL>
 static const char* launch(unsigned blocks, unsigned threads, unsigned cluster, bool cooperative, const Argument* given) {
   arguments = given;
   fault = nullptr;
-  run_thread = [] { call(KERNEL, std::make_index_sequence<PARAMETERS>()); };
+  run_thread = [] { call(KERNEL); };
   if (threads % WARP || threads > MAX_THREADS) return "a block is not 1 to 32 whole warps";
   if (blocks % cluster || cluster > MAX_CLUSTER) return "the blocks are not whole clusters of 1 to 8";
   if (cooperative) run_with_fibers(blocks, threads, cluster);

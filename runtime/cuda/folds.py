@@ -3,6 +3,7 @@
 import math
 
 from eqsat._core.gpu.schedule import Rows, ThreadLoop
+from eqsat._core.index.sizes import is_open, typical
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import RowReduce, Store
 from eqsat.runtime.cuda.scope import CudaValue, Scope, guarded
@@ -29,14 +30,16 @@ class RowFold:
 
         per_step = loop.walk.lanes // row.walk.lanes
         self._period, self._older = 0, ""
-        if kind.rounds(dtype) and loop.steps * per_step > MAX_SERIAL_SUM:
-            self._period = 1 << (math.isqrt(loop.steps // per_step) or 1).bit_length()
+        # The longest row of a size class is about twice its sample.
+        steps = 2 * typical(loop.steps) if is_open(loop.steps) else loop.steps
+        if kind.rounds(dtype) and steps * per_step > MAX_SERIAL_SUM:
+            self._period = 1 << (math.isqrt(steps // per_step) or 1).bit_length()
             self._older = self._declare(f"older_{self._name}")
 
     def step(self, scope: Scope, guards: list[str]) -> None:
         value = scope.value(self._reduction.operands[0]).to(self._dtype)
         if self._reduction.kind.finds_position:
-            value = f"{{{value}, idx({scope.walk.c})}}"
+            value = f"{{{value}, idx({scope.out.index(scope.walk.c)})}}"
         state = self._row.seen_from(scope.walk, self._state)
         scope.each_lane(guarded(guards, f"{state} = {self._merge}({state}, {value});"))
         if self._older:
@@ -84,8 +87,8 @@ class ColumnFold:
         self._merge = row.merger(store.sharing.fold, dtype)
         name, start = row.out.name("partial"), literal(store.sharing.fold.identity(dtype))
         self._state = f"{name}[i][j]"
-        row.out.line(f"{dtype} {name}[{loop.steps}][{loop.walk.lanes}];")
-        with row.out.block(f"UNROLLED for (idx i = 0; i < {loop.steps}; i++)"):
+        row.out.line(f"{dtype} {name}[{loop.most_steps}][{loop.walk.lanes}];")
+        with row.out.block(f"UNROLLED for (idx i = 0; i < {loop.most_steps}; i++)"):
             row.inner(loop.walk).each_lane(f"{self._state} = {start};")
 
     def step(self, scope: Scope, guards: list[str]) -> None:

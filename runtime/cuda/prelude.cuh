@@ -93,10 +93,10 @@ template <int N, class T> DEVICE void store(T* buffer, u64 at, Pack<T, N> pack) 
 
 // N elements at any alignment: those at `place(lane)` and in the following lanes. If the caller
 // finds them side by side, they are cut out of the two aligned packs that hold them.
-template <int N, u64 SIZE, class T, class Place>
-DEVICE Pack<T, N> load_run(const T* buffer, bool is_side_by_side, Place place, int lane) {
+template <int N, class T, class Place>
+DEVICE Pack<T, N> load_run_within(const T* buffer, u64 size, bool is_side_by_side, Place place, int lane) {
   const auto first = place(lane), start = first / N * N;
-  if (!is_side_by_side || start + 2 * N > SIZE) {
+  if (!is_side_by_side || start + 2 * N > size) {
     Pack<T, N> pack;
     UNROLLED for (int i = 0; i < N; i++) pack.values[i] = load<1>(buffer, place(lane + i))[0];
     return pack;
@@ -110,6 +110,11 @@ DEVICE Pack<T, N> load_run(const T* buffer, bool is_side_by_side, Place place, i
   Words<16> cut;
   UNROLLED for (int i = 0; i < 4; i++) cut.words[i] = __funnelshift_r(words[i], words[i + 1], skipped % 4 * 8);
   return bit_cast<Pack<T, N>>(cut);
+}
+
+template <int N, u64 SIZE, class T, class Place>
+DEVICE Pack<T, N> load_run(const T* buffer, bool is_side_by_side, Place place, int lane) {
+  return load_run_within<N>(buffer, SIZE, is_side_by_side, place, lane);
 }
 
 // Hides a held pack from the compiler. It would otherwise keep each element widened, and what an
@@ -129,6 +134,16 @@ template <class T, int N> DEVICE Pack<T, N> opaque(Pack<T, N> pack) {
 template <class T> DEVICE T clamp(T x, i64 low, i64 high) {
   return x < T(low) ? T(low) : x > T(high) ? T(high) : x;
 }
+
+// An index that may have wrapped below 0.
+DEVICE i32 with_sign(u32 x) { return x; }
+DEVICE i64 with_sign(u64 x) { return x; }
+
+// An open size to divide by. A GPU has no instruction for that, so the host gives the reciprocal:
+// 2^shift / value, rounded up. The quotient is exact for every dividend below 2^31.
+struct Divisor { u32 value, multiplier, shift; };
+DEVICE u32 operator/(u32 x, Divisor by) { return u64(x) * by.multiplier >> by.shift; }
+DEVICE u32 operator%(u32 x, Divisor by) { return x - x / by * by.value; }
 
 // A gather's position: negative ones count from the end, and none leaves the table.
 DEVICE i64 within(i64 position, i64 size) {

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from eqsat._core.gpu.lanes import Walk
-from eqsat._core.gpu.schedule import Rows, ThreadLoop
+from eqsat._core.gpu.schedule import Rows, ThreadLoop, is_ragged
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import is_open
 from eqsat._core.plan.kernel import Kernel, Load, Store, Sweep
 from eqsat.runtime.cuda.folds import ColumnFold, RowFold
 from eqsat.runtime.cuda.scope import Scope, position
@@ -30,16 +32,17 @@ class RowsWriter:
             row, member = f"threadIdx.x / {columns}", f"threadIdx.x % {columns}"
         out.line(f"[[maybe_unused]] const idx member = {member};  // Among the threads of a row.")
         group = "block"
-        if blocks > 1:
-            out.line(f"const idx spread = block % {blocks} * {columns} + member;")
-            group += f" / {blocks}"
+        if blocks != 1:
+            out.line(f"const idx spread = block % {out.divisor(blocks)} * {columns} + member;")
+            group += f" / {out.divisor(blocks)}"
         if schedule.cluster > 1:
             out.line("u32 cluster_turn = 0;")
         if self._kernel.folds:
             self._owned_rows(row)
         else:
             axis = schedule.row_axis(self._kernel)
-            self._one_row(position(out, axis, f"{group} * {rows} + {row}", axis.count % rows > 0))
+            unclamped = f"{group} * {rows} + {row}"
+            self._one_row(position(out, axis, unclamped, is_ragged(axis.count, rows)))
         if schedule.cluster > 1:
             out.line("leave_cluster();")
 
@@ -50,11 +53,12 @@ class RowsWriter:
         for store in kernel.folds:
             for loop in schedule.loops(kernel, sweeps[store]):
                 self._partials[store, loop] = ColumnFold(self._row, store, schedule, loop)
-        out.line(f"const idx first_row = block * {kernel.owned_rows};")
+        owned, turns = out.size(kernel.owned_rows), out.size(schedule.turns(kernel))
+        out.line(f"const idx first_row = block * {owned};")
         out.line("#pragma unroll 1")
-        with out.block(f"for (idx turn = 0; turn < {schedule.turns(kernel)}; turn++)"):
+        with out.block(f"for (idx turn = 0; turn < {turns}; turn++)"):
             out.line(f"const idx own = turn * {schedule.row_threads} + {row};")
-            inside = f"own < {kernel.owned_rows} && first_row + own < {kernel.rows}"
+            inside = f"own < {owned} && first_row + own < {out.size(kernel.rows)}"
             out.line(f"const bool has_row = {inside};")
             out.line("const idx row = has_row ? first_row + own : first_row;")
             self._one_row(["has_row"])
@@ -66,13 +70,13 @@ class RowsWriter:
     def _one_row(self, guards: list[str]) -> None:
         schedule, self._row_guards = self._schedule, guards
         if schedule.anchor:
-            start = self._row.walk.place(schedule.anchor)
+            start = self._out.index(self._row.walk.place(schedule.anchor))
             self._out.line(
                 f"const idx head = (0 - ({start})) % {schedule.lanes};  // Up to alignment."
             )
         for sweep in self._kernel.sweeps:
             self._sweep(sweep)
-        leader = "spread == 0" if schedule.blocks_per_row > 1 else "member == 0"
+        leader = "spread == 0" if schedule.blocks_per_row != 1 else "member == 0"
         for store in self._kernel.row_stores:
             self._row.store(store, [*guards, leader])
 
@@ -89,6 +93,8 @@ class RowsWriter:
         for loop in loops:
             held = {load: self._held.get((load, loop.walk), []) for load in sweep.loads}
             whole = any(held.values()) or any(store.sharing.fold for store in sweep.stores)
+            # What is left over takes a step or two, however long an open row is.
+            whole |= loop is not loops[0] and is_open(loop.steps)
             with self._steps(loop, whole) as (scope, guards):
                 for load, packs in held.items():
                     for pack in packs if (load, loop.walk) in earlier else ():
@@ -113,7 +119,7 @@ class RowsWriter:
                 packs = self._held[load, loop.walk] = []
                 for kind, call in self._row.inner(loop.walk).loads(load):
                     name = self._out.name("held")
-                    self._out.line(f"{kind} {name}[{loop.steps}];")
+                    self._out.line(f"{kind} {name}[{loop.most_steps}];")
                     packs.append(f"{name}[i]")
                     statements.append(f"{name}[i] = {call};")
         if statements:
@@ -124,8 +130,14 @@ class RowsWriter:
     @contextmanager
     def _steps(self, loop: ThreadLoop, whole: bool) -> Iterator[tuple[Scope, list[str]]]:
         """A loop must be unrolled `whole` if it indexes registers."""
-        first = "spread" if loop.stride > self._schedule.column_threads else "member"
-        self._out.line("#pragma unroll" if whole else f"#pragma unroll {loop.unroll}")
-        with self._out.block(f"for (idx i = 0; i < {loop.steps}; i++)"):
-            guards = position(self._out, loop.axis, f"{first} + i * {loop.stride}", loop.is_ragged)
+        out, count, steps = self._out, loop.axis.count, loop.steps
+        first = "member" if loop.stride == self._schedule.column_threads else "spread"
+        if is_open(steps) and (whole or at_least(loop.stride, count)):
+            steps = loop.most_steps if whole else 1
+        stride = out.size(loop.stride)
+        out.line("#pragma unroll" if whole else f"#pragma unroll {loop.unroll}")
+        with out.block(f"for (idx i = 0; i < {out.size(steps)}; i++)"):
+            if steps != loop.steps and not less((steps - 1) * loop.stride, count):
+                out.line(f"if (i * {stride} >= {out.size(count)}) break;")
+            guards = position(out, loop.axis, f"{first} + i * {stride}", loop.is_ragged)
             yield self._row.inner(loop.walk), guards

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from eqsat._core.gpu.functions import CUDA_FUNCTIONS, cuda_function, shares_divisor
 from eqsat._core.gpu.lanes import Packing, Walk, WalkAxis, varies
 from eqsat._core.index.expressions import Index, Quotient
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import is_open
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Cast
 from eqsat._core.ir.reductions import Reduction
@@ -90,9 +92,15 @@ class Scope:
         buffer, run = load.buffer, self.walk.run(load.buffer, load.index)
         if run is None:
             return self._packs(buffer, self._packing(load), "")
-        width, place = run.packing.width, f"[&](idx j) {{ return {self.walk.place(load.index)}; }}"
-        steady = " && ".join(f"{first} == {last}" for first, last in run.jumps) or "true"
-        call = f"load_run<{width}, {buffer.size}ull>({self.names[buffer]}, {steady}, {place}"
+        width, name, text = run.packing.width, self.names[buffer], self.out.index
+        place = f"[&](idx j) {{ return {text(self.walk.place(load.index))}; }}"
+        steady = " && ".join(f"{text(a)} == {text(b)}" for a, b in run.jumps) or "true"
+        if is_open(buffer.size):
+            call = (
+                f"load_run_within<{width}>({name}, {self.out.size(buffer.size)}, {steady}, {place}"
+            )
+        else:
+            call = f"load_run<{width}, {buffer.size}ull>({name}, {steady}, {place}"
         lanes = range(0, self.walk.lanes, width)
         return [(f"Pack<{buffer.dtype}, {width}>", f"{call}, {lane})") for lane in lanes]
 
@@ -108,7 +116,7 @@ class Scope:
         self.out.line(f"{dtype} {lanes}[{self.walk.lanes}];")
         self.each_lane(f"{lanes}[j] = {value.to(dtype)};")
         packing = self.walk.packing(store.buffer, store.layout, whole=True)
-        for number, start in enumerate(packing.starts):
+        for number, start in enumerate(map(self.out.index, packing.starts)):
             owners = (packing.picks.index((number, place)) for place in range(packing.width))
             pack = ", ".join(f"{lanes}[{lane}]" for lane in owners)
             call = f"store<{packing.width}>({self.names[store.buffer]}, {start}, {{{{{pack}}}}});"
@@ -128,8 +136,10 @@ class Scope:
         return [needed for needed in first if needed in set(second)]
 
     def _operands(self, scalar: Scalar) -> tuple[Scalar, ...]:
-        if isinstance(scalar, Select) and not (side := self.walk.place(scalar.index)).terms:
-            return (scalar.operands[side.offset != 0],)
+        if isinstance(scalar, Select):
+            side = self.walk.place(scalar.index)
+            if not (side.terms or is_open(side.offset)):
+                return (scalar.operands[side.offset != 0],)
         return scalar.operands
 
     def _branches(self, scalar: Scalar) -> bool:
@@ -137,7 +147,7 @@ class Scope:
         if not isinstance(scalar, Select) or scalar.has_groups:
             return False
         side = self.walk.place(scalar.index)
-        return bool(side.terms) and not varies(side)
+        return (bool(side.terms) or is_open(side.offset)) and not varies(side)
 
     def _unknown(self, scalar: Scalar) -> list[Scalar]:
         return postorder([scalar], lambda s: () if s in self.known else self._operands(s))
@@ -152,7 +162,10 @@ class Scope:
                 return CudaValue(literal(scalar.value), scalar.dtype.compute, False)
             case Position():
                 index = self.walk.place(scalar.index)
-                return self._define(f"i64({index})", DType.I64, varies(index))
+                text = self.out.index(index)
+                if not at_least(index.low, 0) and (index.terms or is_open(index.offset)):
+                    text = f"with_sign({text})"
+                return self._define(f"i64({text})", DType.I64, varies(index))
             case Load():
                 return self._read(self.loads(scalar), self._packing(scalar), scalar.dtype)
             case Lookup():
@@ -166,7 +179,7 @@ class Scope:
             case Select():
                 dtype = _common(scalar, (operand.held_as for operand in operands))
                 first, second = (operand.to(dtype) for operand in operands)
-                test = _is_zero(self.walk.place(scalar.index))
+                test = _is_zero(self.out, self.walk.place(scalar.index))
                 return self._define(f"{test} ? {first} : {second}", dtype, True)
         raise AssertionError("a reduction is used before its sweep")
 
@@ -240,7 +253,7 @@ class Scope:
                 "", self._held_as(scalar, [o.held_as for o in operands]), by_lane
             )
         result = self._declare(forms[select].held_as, forms[select].by_lane)
-        test = _is_zero(self.walk.place(select.index))
+        test = _is_zero(self.out, self.walk.place(select.index))
         for opening, operand in zip((f"if ({test})", "else"), select.operands, strict=True):
             with self.out.block(opening):
                 value = self.inner().value(operand)
@@ -248,19 +261,19 @@ class Scope:
         return result
 
     def _lookup(self, lookup: Lookup, position: CudaValue) -> CudaValue:
-        table = lookup.table
-        offset = f" + within({position.text}, {table.size}) * {table.stride}"
+        table, out = lookup.table, self.out
+        offset = f" + within({position.text}, {out.size(table.size)}) * {out.size(table.stride)}"
         packing = self.walk.packing(lookup.buffer, lookup.index)
         if not position.by_lane and table.stride % packing.width == 0:
             return self._read(self._packs(lookup.buffer, packing, offset), packing, lookup.dtype)
         start = self.walk.place(lookup.index)
-        element = f"load<1>({self.names[lookup.buffer]}, ({start}){offset})[0]"
+        element = f"load<1>({self.names[lookup.buffer]}, ({out.index(start)}){offset})[0]"
         return self._define(element, lookup.dtype, position.by_lane or varies(start))
 
     def _packs(self, buffer: Buffer, packing: Packing, offset: str) -> list[tuple[str, str]]:
         kind = f"Pack<{buffer.dtype}, {packing.width}>"
         call = f"load<{packing.width}>({self.names[buffer]}"
-        starts = (f"({start}){offset}" if offset else start for start in packing.starts)
+        starts = (f"({x}){offset}" if offset else x for x in map(self.out.index, packing.starts))
         return [(kind, f"{call}, {start})") for start in starts]
 
     def _read(self, packs: list[tuple[str, str]], packing: Packing, dtype: DType) -> CudaValue:
@@ -304,8 +317,9 @@ def position(out: Writer, axis: WalkAxis, unclamped: str, is_ragged: bool) -> li
     if not is_ragged:
         out.line(f"[[maybe_unused]] const idx {axis.name} = {unclamped};")
         return []
-    out.line(f"[[maybe_unused]] const bool has_{axis.name} = {unclamped} < {axis.count};")
-    last = axis.count - 1
+    count = out.size(axis.count)
+    out.line(f"[[maybe_unused]] const bool has_{axis.name} = {unclamped} < {count};")
+    last = f"{count} - 1" if is_open(axis.count) else axis.count - 1
     out.line(f"[[maybe_unused]] const idx {axis.name} = has_{axis.name} ? {unclamped} : {last};")
     return [f"has_{axis.name}"]
 
@@ -319,7 +333,7 @@ def _common(scalar: Scalar, held_as: Iterable[DType]) -> DType:
     return scalar.dtype if set(held_as) == {scalar.dtype} else scalar.dtype.compute
 
 
-def _is_zero(side: Index) -> str:
-    if isinstance(atom := side.sole_atom, Quotient) and not side.offset:
-        return f"{atom.of} < {atom.by}"
-    return f"{side} == 0"
+def _is_zero(out: Writer, side: Index) -> str:
+    if isinstance(atom := side.sole_atom, Quotient) and side.offset == 0:
+        return f"{out.index(atom.of)} < {out.size(atom.by)}"
+    return f"{out.index(side)} == 0"

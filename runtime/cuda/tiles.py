@@ -1,6 +1,6 @@
 """The template for a transpose: a block turns a tile in shared memory."""
 
-from eqsat._core.gpu.schedule import Tiles
+from eqsat._core.gpu.schedule import Tiles, is_ragged
 from eqsat._core.plan.kernel import Kernel
 from eqsat.runtime.cuda.scope import CudaValue, Scope, position
 
@@ -10,9 +10,9 @@ def write_tiles(scope: Scope, kernel: Kernel, schedule: Tiles) -> None:
     tiles = {load: out.name("tile") for load in schedule.staged}
     for load, tile in tiles.items():
         out.line(f"__shared__ {load.dtype} {tile}[{write.tile}][{schedule.pitch(load)}];")
-    out.line(f"[[maybe_unused]] const idx plane = block / {read.tiles * write.tiles};")
-    out.line(f"const idx tile_b = block / {write.tiles} % {read.tiles};")
-    out.line(f"const idx tile_a = block % {write.tiles};")
+    out.line(f"[[maybe_unused]] const idx plane = block / {out.divisor(read.tiles * write.tiles)};")
+    out.line(f"const idx tile_b = block / {out.divisor(write.tiles)} % {out.divisor(read.tiles)};")
+    out.line(f"const idx tile_a = block % {out.divisor(write.tiles)};")
 
     for reading in (True, False):
         loop = schedule.loop(kernel, reading)
@@ -25,8 +25,8 @@ def write_tiles(scope: Scope, kernel: Kernel, schedule: Tiles) -> None:
             if loop.is_ragged:
                 out.line(f"if (w >= {loop.axis.count}) break;")
             x, y = f"{along} * {fast.threads} + u", f"{other} * {loop.axis.count} + w"
-            guards = position(out, fast, x, fast.count % fast.threads > 0)
-            guards += position(out, slow, y, slow.count % loop.axis.count > 0)
+            guards = position(out, fast, x, is_ragged(fast.count, fast.threads))
+            guards += position(out, slow, y, is_ragged(slow.count, loop.axis.count))
             step = scope.inner(loop.walk)
             for load, tile in tiles.items():
                 if reading:

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from eqsat._core.ir.dtypes import DType, Number
+from eqsat.runtime.cuda.parameters import Speller
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, speller: Speller) -> None:
+        self.size, self.divisor, self.index = speller.size, speller.divisor, speller.index
         self._lines: list[str] = []
         self._depth = 0
         self._used: Counter[str] = Counter()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Variable
+from eqsat._core.index.proofs import less
 from eqsat._core.plan.kernel import GroupReduce, Kernel
 from eqsat._core.plan.plan import Segment, Step
 from eqsat._core.support.integers import ceil_div
@@ -67,7 +68,8 @@ def index_bytes(kernel: Kernel) -> int:
     indices = [s.index for s in kernel.scalars if s.index] + [s.layout for s in kernel.stores]
     inner = [a.of for index in indices for a in index.atoms if not isinstance(a, Variable)]
     sizes = [sweep.columns for sweep in kernel.sweeps] + [buffer.size for buffer in kernel.inputs]
-    return 4 if max([index.high for index in indices + inner] + sizes) < 1 << 31 else 8
+    sizes += [n for index in indices + inner for n in (index.high, -index.low)]
+    return 4 if all(less(size, 1 << 31) for size in sizes) else 8
 
 
 def shared_bytes(segments: Iterable[Segment], has_last_block: bool = False) -> int:

@@ -19,6 +19,8 @@ from eqsat._core.index.expressions import (
     variable,
     weighted,
 )
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import gcd, is_open, typical
 from eqsat._core.plan.kernel import Buffer
 
 VECTOR_BYTES = 16  # The widest access that one CUDA thread can make.
@@ -113,13 +115,15 @@ def _packing(
     """The fewest packs that stay inside the buffer, and of those the narrowest."""
     elements = [in_lane(index, lane) for lane in range(lanes)]
     rests = elements if aligned is ZERO else [element - aligned for element in elements]
-    found = []
+    multiples, found = {k for rest in rests for _, k in rest.terms}, []
     for width in (1, 2, 4, 8, 16):
-        if width * itemsize > VECTOR_BYTES or any(k % width for e in rests for _, k in e.terms):
+        if width * itemsize > VECTOR_BYTES or any(k % width != 0 for k in multiples):
             break
         if aligned is not ZERO and lanes % width:
             break
         places = [rest.offset % width for rest in rests]
+        if is_open(*places):
+            break
         own = [element - place for element, place in zip(elements, places, strict=True)]
         starts = {start: number for number, start in enumerate(dict.fromkeys(own))}
         packing = Packing(
@@ -135,7 +139,8 @@ def _run(index: Index, lanes: int, width: int) -> Run | None:
     steady: list[Index] = []  # What must be the same in the first lane and in the last.
 
     def slope(of: Index) -> float:
-        return sum(k * of_atom(atom) for atom, k in of.terms)
+        slopes = ((k, of_atom(atom)) for atom, k in of.terms)
+        return sum(math.nan if is_open(k) else k * own for k, own in slopes if own)
 
     def of_atom(atom: Atom) -> float:
         if isinstance(atom, Variable):
@@ -144,11 +149,13 @@ def _run(index: Index, lanes: int, width: int) -> Run | None:
             return 0
         inner = slope(atom.of)
         if isinstance(atom, Clamp):  # Wholly outside it, any elements will do.
-            low, high = atom.bounds
-            steady.extend((atom.of // edge).clamp(0, 1) for edge in (low, high + 1) if edge)
+            edges = [edge for edge in (atom.bounds[0], atom.bounds[1] + 1) if edge != 0]
+            if any(is_open(edge) and not at_least(edge, 1) for edge in edges):
+                return math.nan
+            steady.extend((atom.of // edge).clamp(0, 1) for edge in edges)
             return inner
         steady.append(atom.of // atom.by)
-        if atom.by < SHORTEST_RUN * lanes * abs(inner):
+        if typical(atom.by) < SHORTEST_RUN * lanes * abs(inner):
             return math.nan
         return inner if isinstance(atom, Remainder) else inner * 0
 
@@ -181,7 +188,7 @@ def _clamp_whole_vectors(index: Index, low: int, high: int) -> Index:
     on the side of a `Select` that is not taken, where any element in bounds will do.
     """
     if varies(index):
-        for g, whole, rest in factorings(index, math.gcd(low, high + 1)):
+        for g, whole, rest in factorings(index, gcd(low, high + 1)):
             if not varies(whole):
                 return whole.clamp(low // g, high // g) * g + rest
     return index.clamp(low, high)

@@ -1,6 +1,7 @@
 """Launch shapes: how a kernel's domain is laid over blocks, threads and lanes.
 
 The cost model chooses one, and the runtime generates code for it. Both read the walks made here.
+Where a kernel has open sizes, so may its schedule: a `spread`, an `anchor`, or the size of a side.
 """
 
 from dataclasses import dataclass, replace
@@ -8,7 +9,10 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from eqsat._core.gpu.lanes import Walk, WalkAxis
+from eqsat._core.gpu.size_classes import upper_bound
 from eqsat._core.index.expressions import ZERO, Index, variable
+from eqsat._core.index.proofs import at_least, less
+from eqsat._core.index.sizes import is_open
 from eqsat._core.plan.kernel import Kernel, Load, Sweep
 from eqsat._core.plan.renaming import Renaming
 from eqsat._core.support.integers import ceil_div
@@ -29,13 +33,25 @@ class ThreadLoop:
         return ceil_div(self.axis.count, self.stride)
 
     @property
+    def most_steps(self) -> int:
+        """A known number, even if `steps` is open. Registers are set aside for so many."""
+        if is_open(self.stride):
+            return upper_bound(self.steps)
+        return ceil_div(upper_bound(self.axis.count), self.stride)
+
+    @property
     def unroll(self) -> int:
         """How many steps have their loads in flight together: more, if each step loads little."""
         return max(min(4, 64 // self.walk.lanes), 16 // self.walk.lanes, 1)
 
     @property
     def is_ragged(self) -> bool:
-        return self.axis.count % self.stride != 0
+        return is_ragged(self.axis.count, self.stride)
+
+
+def is_ragged(count: int, stride: int) -> bool:
+    """An open count is taken to be: a guard costs less than another kernel to compile."""
+    return is_open(count, stride) or count % stride != 0
 
 
 class Deinterleave(NamedTuple):
@@ -105,8 +121,11 @@ class Rows:
 
     def __str__(self) -> str:
         tile = f"{self.row_lanes}x{self.lanes}" if self.row_lanes > 1 else self.lanes
+        threads: int | str = self.column_threads * self.blocks_per_row
+        if is_open(self.spread):
+            threads = f"a multiple of {self.column_threads}"
         parts = {
-            f"{self.column_threads * self.blocks_per_row} threads a row": True,
+            f"{threads} threads a row": True,
             f"{tile} lanes{' across rows' * self.across}": True,
             f"clusters of {self.cluster}": self.cluster > 1,
             "head peeled": self.anchor,
@@ -147,14 +166,14 @@ def _points(
         stretch = x // each * deinterleave.stretches + j // lanes
         c = stretch * deinterleave.apart + x % each * lanes + j % lanes
         return [_Points(columns // width, width, ZERO, c)]
-    head = variable("head", lanes) if anchor and columns >= 2 * lanes else ZERO
+    head = variable("head", lanes) if anchor and at_least(columns, 2 * lanes) else ZERO
     vectors = (columns - head.high) // lanes
     left = columns - vectors * lanes
     c = head + variable("x", vectors) * lanes + variable("j", lanes * row_lanes) // row_lanes
     aligned = anchor.substituted(r=row(1)) + head if anchor and head.terms else ZERO
     whole = _Points(vectors, lanes * row_lanes, row(lanes), c, aligned)
     rest = (head + variable("x", left) + vectors * lanes) % columns
-    return [whole] * (vectors > 0) + [_Points(left, row_lanes, row(1), rest)] * (left > 0)
+    return [x for x in (whole, _Points(left, row_lanes, row(1), rest)) if not less(x.vectors, 1)]
 
 
 @dataclass(frozen=True)
