@@ -108,6 +108,8 @@ def pad(x: Node, axis: int, before: int, after: int, value: Node) -> Node:
 
 def roll(x: Node, axis: int, steps: int) -> Node:
     axis = axis_of(x.rank, axis)
+    if is_open(x.shape[axis]):
+        bool(abs(steps) < x.shape[axis])  # Once that is known, the remainder below is a polynomial.
     shift = -steps % max(x.shape[axis], 1)
     return node(ops.Roll(axis, shift), x) if shift else x
 

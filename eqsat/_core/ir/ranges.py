@@ -1,9 +1,11 @@
 """The positions that a slice takes on one axis: Python's `range`, or its like with open sizes."""
 
+import operator
+import sys
 from dataclasses import dataclass
 from typing import NoReturn, cast
 
-from eqsat._core.index.sizes import UndecidedError, is_open
+from eqsat._core.index.sizes import UndecidedError, is_open, larger, smaller
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,26 @@ def positions(start: int, count: int, step: int = 1) -> range:
     if is_open(start, count, step):
         return cast(range, OpenRange(start, count, step))
     return range(start, start + count * step, step)
+
+
+def sliced(size: int, start: int | None, stop: int | None, step: int | None) -> range:
+    """`range(size)[start:stop:step]`."""
+    step = 1 if step is None else operator.index(step)
+    if not is_open(size, *(at for at in (start, stop) if at is not None)):
+        return range(size)[start:stop:step]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(at: int | None, default: int) -> int:
+        if at is None:
+            return default
+        at = at if is_open(at) else operator.index(at)
+        if not is_open(at) and abs(at) >= sys.maxsize:  # No axis is so long.
+            return high if at > 0 else low
+        return larger(at + size, low) if at < 0 else smaller(at, high)
+
+    first, last = (low, high) if step > 0 else (high, low)
+    first, last = clamped(start, first), clamped(stop, last)
+    return positions(first, larger(-((first - last) // step), 0), step)
 
 
 def whole_axis(size: int) -> range:
