@@ -15,7 +15,7 @@ from eqsat import EqsatError
 from eqsat._core.ir import interpreter
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.numerics import TOLERANCES, compare_arrays
-from eqsat._trace.decorator import _trace
+from eqsat._trace.tracing import Trace
 from tests import fake_cupy
 from tests.helpers import BACKENDS
 from tests.numpy_programs import EXACT, ROUNDING, draw_program, templates
@@ -42,7 +42,7 @@ def assert_as_numpy(source, arguments, run):
 
 
 def interpreted(function, arguments):
-    return interpreter.evaluate(_trace(function, arguments, {})[0], arguments)[0]
+    return interpreter.evaluate(Trace(function, arguments, {}).graph, arguments)[0]
 
 
 @pytest.mark.parametrize("seed", range(2))

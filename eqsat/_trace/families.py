@@ -10,16 +10,19 @@ from eqsat._core.encoding import fingerprint
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.dtypes import Array, TensorType
 from eqsat._core.ir.graph import Graph, Node
-from eqsat._program import Program
+from eqsat._core.support.bounded import BoundedDict
+from eqsat._variant import Variant
+
+MAX_FAMILIES = 256  # The plan of an older one is read from the cache on disk.
 
 
 class Families:
-    def __init__(self, plan: Callable[[Graph], Program]) -> None:
-        self.plan = plan
+    def __init__(self, plan: Callable[[Graph], Variant]) -> None:
+        self._plan = plan
         # For each outline of a graph, the constants that have never changed, by their place.
-        self._known: dict[str, tuple[dict[int, Array], Program]] = {}
+        self._known = BoundedDict[str, tuple[dict[int, Array], Variant]](MAX_FAMILIES)
 
-    def program(self, graph: Graph) -> tuple[Program, list[Array]]:
+    def variant(self, graph: Graph) -> tuple[Variant, list[Array]]:
         """With the constants that it takes after the graph's own inputs."""
         values = {
             i: x.op.value.array if isinstance(x.op, ops.Fill) else x.op.value
@@ -27,13 +30,13 @@ class Families:
             if isinstance(x.op, ops.Fill | ops.Constant)
         }
         outline = fingerprint(_lifted(graph, values), [])
-        before, program = self._known.get(outline, (values, None))
+        before, variant = self._known.get(outline, (values, None))
         fixed = {i: x for i, x in before.items() if values[i].tobytes() == x.tobytes()}
         varying = {i: x for i, x in values.items() if i not in fixed}
-        if program is None or len(fixed) < len(before):
-            program = self.plan(_lifted(graph, varying))
-            self._known[outline] = fixed, program
-        return program, list(varying.values())
+        if variant is None or len(fixed) < len(before):
+            variant = self._plan(_lifted(graph, varying))
+            self._known[outline] = fixed, variant
+        return variant, list(varying.values())
 
 
 def _lifted(graph: Graph, constants: Mapping[int, Array]) -> Graph:

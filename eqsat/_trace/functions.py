@@ -9,15 +9,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from eqsat._core.index.sizes import Size, is_open, smaller
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import apply, reshape
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ranges import sliced
+from eqsat._core.ir.requirements import require_equal
 from eqsat._core.support.errors import EqsatError
 from eqsat._trace import ufuncs
 from eqsat._trace.indexing import indexed, positions
-from eqsat._trace.operands import dtype_of, is_number, result_type, stand_in, tensor
+from eqsat._trace.operands import dtype_of, fits, integer, is_number, result_type, stand_in, tensor
 from eqsat._trace.statistics import STATISTICS, axes_of
+from eqsat._trace.trees import leaves
 
 FUNCTIONS: dict[str, Callable[..., Any]] = dict(STATISTICS)
 
@@ -34,12 +38,23 @@ def implements(*names: str) -> Callable[[_Function], _Function]:
 
 
 def _hollow(x: Node) -> Any:
-    """An array of that shape with no bytes in it, on which NumPy works out shapes."""
-    return np.empty(x.shape, np.dtype([]))
+    """An array with no bytes in it, on which NumPy works out shapes. An open size counts as 2."""
+    return np.empty([2 if is_open(size) else size for size in x.shape], np.dtype([]))
+
+
+def _integers(given: Any) -> list[int]:
+    return [integer(n) for n in (leaves(given) if _is_open(given) else np.atleast_1d(given))]
+
+
+def _is_open(*given: Any) -> bool:
+    return is_open(*leaves(given))
 
 
 def _only_reshapes(function: Callable[..., Any], a: Node, *rest: Any, **options: Any) -> Node:
-    return reshape(a, function(_hollow(a), *rest, **options).shape)
+    """It adds or drops axes of size 1."""
+    others = (size for size in a.shape if size != 1)
+    shape = function(_hollow(a), *rest, **options).shape
+    return reshape(a, [1 if size == 1 else next(others) for size in shape])
 
 
 def _only_transposes(function: Callable[..., Any], a: Node, *rest: Any, **options: Any) -> Node:
@@ -50,10 +65,32 @@ def _only_transposes(function: Callable[..., Any], a: Node, *rest: Any, **option
     return builder.transpose(a, (s // 8 - 1 for s in function(marked, *rest, **options).strides))
 
 
-for _name in "squeeze", "expand_dims", "atleast_1d", "atleast_2d":
+for _name in "expand_dims", "atleast_1d", "atleast_2d":
     FUNCTIONS[_name] = partial(_only_reshapes, getattr(np, _name))
 for _name in "transpose", "swapaxes", "moveaxis", "matrix_transpose":
     FUNCTIONS[_name] = partial(_only_transposes, getattr(np, _name))
+
+
+@implements("squeeze")
+def _squeeze(a: Node, axis: Any = None) -> Node:
+    for each in axes_of(a, axis) if a.type.is_open else ():
+        bool(a.shape[each] - 1)  # It must be known whether the size is 1.
+    return _only_reshapes(np.squeeze, a, axis)
+
+
+@implements("reshape")
+def _reshape(a: Node, shape: Any) -> Node:
+    if not _is_open(a.shape, shape):
+        return reshape(a, np.reshape(_hollow(a), shape).shape)
+    given = math.prod(size for size in _integers(shape) if size >= 0)
+    return reshape(a, [size if size >= 0 else a.type.size // given for size in _integers(shape)])
+
+
+@implements("broadcast_to")
+def _broadcast_to(array: Node, shape: Any) -> Node:
+    if not _is_open(array.shape, shape):
+        shape = np.broadcast_to(_hollow(array), shape).shape
+    return builder.broadcast(array, tuple(_integers(shape)))
 
 
 def _flat(x: Any) -> Node:
@@ -96,8 +133,8 @@ def _clip(
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     y = tensor(a, result_type(np.clip, a, low, high))
     for name, bound in ("max", low), ("min", high):
-        is_beyond = is_number(bound) and not y.dtype.extremes[0] <= bound <= y.dtype.extremes[1]
-        if bound is not None and not (is_beyond and y.dtype.is_integer):
+        is_beyond = is_number(bound) and y.dtype.is_integer and not fits(bound, y.dtype)
+        if bound is not None and not is_beyond:
             y = apply(name, y, tensor(bound, y.dtype))
     return y
 
@@ -147,10 +184,25 @@ def _split(
     function: Callable[..., Any], ary: Node, indices_or_sections: Any, axis: int = 0
 ) -> list[Node]:
     x, axis = _along(ary, axis)
+    if _is_open(x.shape[axis], indices_or_sections):
+        bounds = _bounds(x.shape[axis], indices_or_sections, are_even=function is np.split)
+        parts = (sliced(x.shape[axis], *pair, 1) for pair in itertools.pairwise(bounds))
+        return [builder.take_ranges(x, {axis: part}) for part in parts]
     runs = function(np.arange(x.shape[axis]), indices_or_sections)
     return [
         builder.take_ranges(x, {axis: range(r[0], r[-1] + 1) if len(r) else range(0)}) for r in runs
     ]
+
+
+def _bounds(size: int, indices_or_sections: Any, are_even: bool) -> list[int]:
+    """Where the parts of a split begin and end."""
+    if np.ndim(indices_or_sections):
+        return [0, *_integers(indices_or_sections), size]
+    count = int(indices_or_sections)
+    each, left = divmod(size, count)
+    if are_even:
+        require_equal(left, 0, lambda: f"cannot split {size} into {count} equal parts")
+    return [*(each * part + smaller(part, left) for part in range(count)), size]
 
 
 FUNCTIONS.update(split=partial(_split, np.split), array_split=partial(_split, np.array_split))
@@ -158,14 +210,14 @@ FUNCTIONS.update(split=partial(_split, np.split), array_split=partial(_split, np
 
 @implements("flip")
 def _flip(m: Node, axis: Any = None) -> Node:
-    return builder.take_ranges(m, {a: range(m.shape[a])[::-1] for a in axes_of(m, axis)})
+    return builder.take_ranges(m, {a: sliced(m.shape[a], None, None, -1) for a in axes_of(m, axis)})
 
 
 @implements("roll")
 def _roll(a: Node, shift: Any, axis: Any = None) -> Node:
     y = _flat(a) if axis is None else a
     for steps, along in np.broadcast(shift, 0 if axis is None else axis):
-        y = builder.roll(y, int(along), int(steps))
+        y = builder.roll(y, int(along), integer(steps))
     return reshape(y, a.shape)
 
 
@@ -181,13 +233,13 @@ def _repeat(a: Node, repeats: Any, axis: int | None = None) -> Node:
     if isinstance(repeats, Node):
         raise EqsatError("the repeats decide a shape, so they cannot be traced; pass an int")
     if np.ndim(repeats):
-        return _take(x, np.repeat(np.arange(x.shape[axis]), repeats), axis)
-    return builder.repeat(x, axis, int(repeats))
+        return _take(x, np.repeat(np.arange(int(x.shape[axis])), repeats), axis)
+    return builder.repeat(x, axis, integer(repeats))
 
 
 @implements("tile")
 def _tile(a: Node, reps: Any) -> Node:
-    counts = [int(n) for n in np.atleast_1d(reps)]
+    counts = _integers(reps)
     rank = max(a.rank, len(counts))
     pairs = list(
         zip([1] * (rank - len(counts)) + counts, [1] * (rank - a.rank) + list(a.shape), strict=True)
@@ -208,28 +260,28 @@ def _pad(array: Node, pad_width: Any, mode: str = "constant", constant_values: A
             "np.pad takes widths, and one constant or edge, reflect, symmetric or wrap"
         )
     for axis, widths in enumerate(np.broadcast_to(pad_width, (y.rank, 2)).tolist()):
-        places = np.pad(np.arange(y.shape[axis]), widths, mode)  # type: ignore[call-overload]
-        if any(widths):
-            y = (
-                builder.pad(y, axis, widths[0], widths[1], value)
-                if mode == "constant"
-                else _take(y, places, axis)
-            )
+        if mode != "constant" and any(widths):
+            y = _take(y, _padded(int(y.shape[axis]), widths, mode), axis)
+            continue
+        if not is_open(*widths):
+            _padded(0, widths, "constant")  # It raises whatever NumPy would.
+        y = builder.pad(y, axis, widths[0], widths[1], value)
     return y
 
 
+def _padded(size: int, widths: list[int], mode: Any) -> Any:
+    """The position that each element of a padded axis comes from."""
+    return np.pad(np.arange(size), [int(n) if is_open(n) else n for n in widths], mode)
+
+
 FUNCTIONS.update(
-    reshape=lambda a, shape: _only_reshapes(np.reshape, a, shape),
     ravel=lambda a: reshape(a, [a.type.size]),
     copy=lambda a: a,
     shape=lambda a: a.shape,
     ndim=lambda a: a.rank,
-    size=lambda a, axis=None: np.size(_hollow(a), axis),
+    size=lambda a, axis=None: math.prod(a.shape[each] for each in axes_of(a, axis)),
     result_type=lambda *xs: np.result_type(
-        *(stand_in(x) if isinstance(x, Node) else x for x in xs)
-    ),
-    broadcast_to=lambda array, shape: builder.broadcast(
-        array, np.broadcast_to(_hollow(array), shape).shape
+        *(stand_in(x) if isinstance(x, Node | Size) else x for x in xs)
     ),
     zeros_like=lambda a, dtype=None: _full_like(a, 0, dtype),
     ones_like=lambda a, dtype=None: _full_like(a, 1, dtype),

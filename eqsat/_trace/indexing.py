@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from eqsat._core.index.sizes import Size
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ranges import count_of, sliced, whole_axis
 from eqsat._core.support.errors import EqsatError
-from eqsat._trace.operands import tensor
+from eqsat._trace.operands import integer, tensor
 
 
 def positions(given: Any, size: int) -> Node:
@@ -35,19 +37,27 @@ def indexed(x: Node, key: Any) -> Node:
         if k is None:
             shape.append(1)
             continue
-        axis, whole = len(ranges), range(x.shape[len(ranges)])
-        if type(k) is int or isinstance(k, np.integer):
-            ranges[axis] = range(whole[k], whole[k] + 1)
+        axis, size = len(ranges), x.shape[len(ranges)]
+        if type(k) in (int, Size) or isinstance(k, np.integer):
+            ranges[axis] = _one_position(integer(k), size)
             continue
-        ranges[axis] = whole[k] if isinstance(k, slice) else whole
-        if not isinstance(k, slice):
-            arrays[len(shape)] = positions(k, len(whole))
-        shape.append(len(ranges[axis]))
+        if isinstance(k, slice):
+            ranges[axis] = sliced(size, k.start, k.stop, k.step)
+        else:
+            ranges[axis], arrays[len(shape)] = whole_axis(size), positions(k, size)
+        shape.append(count_of(ranges[axis]))
     y = builder.reshape(builder.take_ranges(x, ranges), shape)
     if not arrays:
         return y
     # Beside an array, an integer counts as one. If a slice parts them, their axes come first.
     return _picked(y, arrays, at=0 if fancy[-1] - fancy[0] >= len(fancy) else min(arrays))
+
+
+def _one_position(index: int, size: int) -> range:
+    if not -size <= index < size:
+        raise IndexError(f"index {index} is out of range for an axis of size {size}")
+    start = index + size if index < 0 else index
+    return sliced(size, start, start + 1, 1)
 
 
 def _picked(x: Node, arrays: dict[int, Node], at: int) -> Node:

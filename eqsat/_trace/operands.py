@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from eqsat import _arrays
+from eqsat._core.index.sizes import Size, typical
 from eqsat._core.ir import builder
-from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.dtypes import Array, DType
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ops import Input
 from eqsat._core.support.errors import EqsatError
+from eqsat._trace.trees import mapped
 
 
 def dtype_of(given: Any) -> DType:
@@ -24,14 +26,34 @@ def dtype_of(given: Any) -> DType:
 
 def is_number(x: object) -> bool:
     """A Python number, which takes the type of the array that it meets."""
-    return type(x) in (int, float)
+    return type(x) in (int, float, Size)
+
+
+def integer(x: Any) -> int:
+    """A Python integer, unless it is open."""
+    return x if isinstance(x, Size) else int(x)
+
+
+def fits(number: float, dtype: DType) -> bool:
+    """Whether it is in the range of an integer type. A size is taken not to outgrow 64 bits."""
+    low, high = dtype.extremes
+    if isinstance(number, Size) and dtype.itemsize == 8:
+        return low < 0 or number >= 0
+    return low <= number <= high
+
+
+def copied(x: Any) -> Array:
+    """Its values as they are now, on the host."""
+    x = _arrays.native(x)
+    return np.array(x.get() if _arrays.is_on_gpu(x) else x, order="C")
 
 
 def tensor(x: Any, dtype: DType | None = None) -> Node:
     """A traced value, or a constant as it is now."""
+    if isinstance(x, Size) and (dtype is None or not dtype.is_integer or fits(x, dtype)):
+        return builder.fill(x, dtype or DType.I64)
     if not isinstance(x, Node):
-        x = _arrays.native(x)
-        data = np.array(x.get() if _arrays.is_on_gpu(x) else x, order="C")
+        data = copied(mapped(lambda each: int(each) if isinstance(each, Size) else each, x))
         return builder.constant(data.astype((dtype or dtype_of(data.dtype)).numpy))
     if dtype in (None, x.dtype):
         return x
@@ -41,9 +63,9 @@ def tensor(x: Any, dtype: DType | None = None) -> Node:
 
 def stand_in(x: Any) -> Any:
     if x is None or is_number(x):
-        return x
+        return typical(x)
     node = tensor(x)
-    ones = np.ones([min(size, 1) for size in node.shape], node.dtype.numpy)
+    ones = np.ones([1 if size else 0 for size in node.shape], node.dtype.numpy)
     is_given = isinstance(node.op, Input)
     return ones if is_given else ones[()]  # NumPy gives a result of rank 0 as a scalar.
 

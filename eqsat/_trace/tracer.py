@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,7 +12,9 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._trace import ufuncs
 from eqsat._trace.functions import FUNCTIONS
 from eqsat._trace.indexing import indexed
-from eqsat._trace.trees import mapped
+from eqsat._trace.tape import Slot
+from eqsat._trace.traced_size import Recorded, TracedSize, operand_on
+from eqsat._trace.trees import leaves, mapped, mapped_with_slices
 
 _METHODS = """all any argmax argmin astype clip copy dot max mean min prod ravel repeat round
     squeeze std sum swapaxes take var"""
@@ -31,25 +33,51 @@ def _unsupported(what: str) -> str:
 def _traced(name: str, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
     if options.pop("out", None) is not None:
         raise EqsatError(_IN_PLACE)
-    given, options = mapped(lambda x: x._node if isinstance(x, Tracer) else x, (given, options))
     try:
         inspect.signature(function).bind(*given, **options)
     except TypeError as error:
         raise EqsatError(_unsupported(f"{name} with these arguments ({error})")) from None
-    return mapped(lambda y: Tracer(y) if isinstance(y, Node) else y, function(*given, **options))
+    return _applied(function, *given, **options)
 
 
-class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
+def _applied(function: Callable[..., Any], /, *given: Any, **options: Any) -> Any:
+    """A function of nodes, on tracers. It goes on their tape, if they have one."""
+    recorded = [x for x in leaves((given, options)) if isinstance(x, Recorded) and x._tape]
+    tape = min(recorded, key=lambda x: type(x) is TracedSize)._tape if recorded else None
+
+    def operand(x: Any) -> Any:
+        if not isinstance(x, Tracer):
+            return operand_on(tape, x)
+        return x._slot if tape and x._tape is tape else x._node
+
+    def seen(y: Any) -> Any:
+        if isinstance(y, Slot):
+            return Tracer(y.value, y) if isinstance(y.value, Node) else TracedSize(y)
+        return Tracer(y) if isinstance(y, Node) else y
+
+    given, options = mapped_with_slices(operand, (given, options))
+    call = partial(tape.record, function) if tape else function
+    return mapped(seen, call(*given, **options))
+
+
+class Tracer(Recorded, np.lib.mixins.NDArrayOperatorsMixin):
     __array_priority__ = 1000  # CuPy's operators then give way to ours.
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self.shape, self.dtype = node.shape, node.dtype.numpy
-        self.ndim, self.size, self.itemsize = node.rank, node.type.size, node.dtype.itemsize
+    def __init__(self, node: Node, slot: Slot | None = None) -> None:
+        self._node, self._slot = node, slot
+        self.dtype, self.ndim, self.itemsize = node.dtype.numpy, node.rank, node.dtype.itemsize
+
+    @cached_property
+    def shape(self) -> Any:
+        return _applied(FUNCTIONS["shape"], self)
+
+    @cached_property
+    def size(self) -> Any:
+        return _applied(FUNCTIONS["size"], self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if options.get("out", [None])[0] is self and not self.shape and self._node.operands:
+        if options.get("out", [None])[0] is self and not self.ndim and self._node.operands:
             del options["out"]  # `total += y` makes a new NumPy scalar, too.
         if method == "__call__" and name in ufuncs.UFUNCS:
             return _traced(f"np.{name}", ufuncs.call, ufunc, *given, **options)
@@ -92,9 +120,9 @@ class Tracer(np.lib.mixins.NDArrayOperatorsMixin):
         return _traced("indexing", indexed, self, key)
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not self.ndim:
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))

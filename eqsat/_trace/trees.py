@@ -15,6 +15,22 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
+def mapped_with_slices(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The bounds of a slice count as leaves, too."""
+
+    def leaf(x: Any) -> Any:
+        is_slice = type(x) is slice
+        return slice(*map(function, (x.start, x.stop, x.step))) if is_slice else function(x)
+
+    return mapped(leaf, tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped_with_slices(found.append, tree)
+    return found
+
+
 def described(function: Callable[[Any], Hashable], tree: Any) -> Hashable:
     """The tree's structure, with `function` of each leaf in the order of `mapped`."""
     if isinstance(tree, dict):

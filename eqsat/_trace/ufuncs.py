@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from eqsat._core.index.sizes import Size, typical
 from eqsat._core.ir import activations, builder, composites
 from eqsat._core.ir.builder import apply, carried_as, widened
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
 from eqsat._core.support.errors import EqsatError
-from eqsat._trace.operands import dtype_of, is_number, result_type, tensor, tried
+from eqsat._trace.operands import dtype_of, fits, is_number, result_type, tensor, tried
 
 _SAME_NAME = "sign sqrt exp expm1 log1p erf sin cos tan sinh cosh tanh fmod equal less less_equal"
 _RENAMED = {
@@ -121,22 +122,25 @@ _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_
 
 def call(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Node:
     example = tried(ufunc, *operands, dtype=dtype)
-    kinds = [type(x) if is_number(x) else tensor(x).dtype.numpy for x in operands]
+    kinds = [type(typical(x)) if is_number(x) else tensor(x).dtype.numpy for x in operands]
     signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
     *loop, _ = map(dtype_of, ufunc.resolve_dtypes((*kinds, None), signature=signature))
     if ufunc.__name__ in _COMPARISONS:
         for x, own in zip(operands, loop, strict=True):
-            if is_number(x) and own.is_integer and not own.extremes[0] <= x <= own.extremes[1]:
+            if is_number(x) and own.is_integer and not fits(x, own):
                 (shape,) = (x.shape for x in operands if isinstance(x, Node))
                 return builder.fill(bool(np.all(example)), DType.BOOL, shape)
         if len(set(loop)) > 1:
             raise EqsatError(f"cannot compare {loop[0]} with {loop[1]}; convert one with astype")
+    if ufunc is np.power and isinstance(operands[1], Size) and loop[1].is_integer:
+        bool(operands[1] >= 0)  # NumPy refuses a negative one, so the sign must be known.
     result = UFUNCS[ufunc.__name__](*map(tensor, operands, loop))
     return tensor(result, dtype_of(example.dtype))
 
 
 def power(x: Node, exponent: Any) -> Node:
     """For some exponents the operator is another ufunc, with other types and other infinities."""
+    exponent = int(exponent) if isinstance(exponent, Size) else exponent
     if is_number(exponent):
         dtype = result_type(operator.pow, x, exponent)
         if exponent == 2 or (exponent in (0.5, -1) and x.dtype.is_float):
