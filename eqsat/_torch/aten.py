@@ -9,13 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from eqsat._core.index.sizes import Size, typical
 from eqsat._core.ir import builder, composites, ops, reductions
 from eqsat._core.ir.builder import apply, carried_as, reshape
 from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
 from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.ir.ranges import positions, sliced
 from eqsat._core.support.errors import NotModelledError
 from eqsat._torch import layers
+from eqsat._torch.symbols import Binding, size_of
 
 DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
 _TORCH_TYPES = {ours: theirs for theirs, ours in DTYPES.items()}
@@ -23,14 +26,12 @@ _TORCH_TYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 Converter = Callable[..., Any]
 
 
-def type_of(value: Any) -> TensorType:
+def type_of(value: Any, binding: Binding) -> TensorType:
     if not isinstance(value, torch.Tensor) or value.layout is not torch.strided:
         raise NotModelledError("it works on something other than dense tensors")
     if value.dtype not in DTYPES:
         raise NotModelledError(f"the type {value.dtype} is not supported")
-    if not all(isinstance(size, int) for size in value.shape):
-        raise NotModelledError("the data decides a shape")
-    return TensorType(DTYPES[value.dtype], tuple(value.shape))
+    return TensorType(DTYPES[value.dtype], tuple(size_of(n, binding) for n in value.shape))
 
 
 def name_of(call: Any) -> str:
@@ -38,7 +39,7 @@ def name_of(call: Any) -> str:
     return str(call.target._opname) if getattr(call.target, "namespace", "") == "aten" else ""
 
 
-def converted(call: Any, values: Mapping[Any, Any]) -> Any:
+def converted(call: Any, values: Mapping[Any, Any], binding: Binding) -> Any:
     """The node, or the tuple of nodes, that an FX node gives."""
     given, options = torch.fx.node.map_arg((call.args, call.kwargs), values.__getitem__)
     if call.target is operator.getitem:
@@ -46,7 +47,9 @@ def converted(call: Any, values: Mapping[Any, Any]) -> Any:
     if (converter := CONVERTERS.get(name_of(call))) is None:
         raise NotModelledError("eqsat has no such op")
     example = call.meta["val"]
-    types = list(map(type_of, example if isinstance(example, tuple | list) else [example]))
+    types = [
+        type_of(y, binding) for y in (example if isinstance(example, tuple | list) else [example])
+    ]
     options = {name: x for name, x in options.items() if name not in _PLACEMENT}
     try:
         inspect.signature(converter).bind(types[0], *given, **options)
@@ -57,7 +60,7 @@ def converted(call: Any, values: Mapping[Any, Any]) -> Any:
     for i, wanted in enumerate(types[1 : len(nodes)], 1):
         # On some devices PyTorch leaves empty the statistics that no backward pass needs.
         nodes[i] = nodes[i] if wanted.size else _filled(wanted, 0)
-    if [x.type.size for x in nodes] != [wanted.size for wanted in types]:
+    if [typical(x.type.size) for x in nodes] != [typical(wanted.size) for wanted in types]:
         raise NotModelledError("eqsat does not take these arguments")
     nodes = [_shaped(_as(x, t.dtype), t.shape) for x, t in zip(nodes, types, strict=True)]
     return nodes if isinstance(example, tuple | list) else nodes[0]
@@ -86,7 +89,9 @@ def _wide(x: Node | float, out: TensorType) -> Node:
 
 def _function(name: str, out: TensorType, *operands: Node | float) -> Node:
     def is_own(x: Node | float) -> bool:
-        return x.dtype is out.dtype if isinstance(x, Node) else Number.of(x, out.dtype).value == x
+        if isinstance(x, Node):
+            return x.dtype is out.dtype
+        return not isinstance(x, Size) and Number.of(x, out.dtype).value == x
 
     dtype = out.dtype if all(map(is_own, operands)) else out.dtype.compute
     return apply(name, *(_as(x, dtype) for x in operands))
@@ -98,8 +103,9 @@ def _sum_or_difference(name: str, out: TensorType, a: Any, b: Any, alpha: float 
 
 def _compared(name: str, a: Any, b: Any) -> Node:
     def example(x: Any) -> Any:
-        is_node = isinstance(x, Node)
-        return torch.empty(x.shape, dtype=_TORCH_TYPES[x.dtype], device="meta") if is_node else x
+        if not isinstance(x, Node):
+            return typical(x)
+        return torch.empty([1] * x.rank, dtype=_TORCH_TYPES[x.dtype], device="meta")
 
     dtype = DTYPES[torch.result_type(example(a), example(b))]
     return apply(name, _as(a, dtype), _as(b, dtype))
@@ -134,7 +140,14 @@ def _arange(out: TensorType, *bounds: float) -> Node:
 def _slice(
     out: TensorType, x: Node, dim: int = 0, start: Any = 0, end: Any = None, step: int = 1
 ) -> Node:
-    return builder.take_ranges(x, {dim % x.rank: range(x.shape[dim])[start:end:step]})
+    """PyTorch's own count may be simpler than ours, since it knows its guards."""
+    first = sliced(x.shape[dim], start, end, step).start
+    return builder.take_ranges(x, {dim % x.rank: positions(first, out.shape[dim], int(step))})
+
+
+def _select(out: TensorType, x: Node, dim: int, index: int) -> Node:
+    first = index + x.shape[dim] if index < 0 else index
+    return builder.take_ranges(x, {dim % x.rank: positions(first, 1)})
 
 
 def _transpose(out: TensorType, x: Node, a: int = 0, b: int = -1) -> Node:
@@ -150,10 +163,10 @@ def _cat(out: TensorType, parts: Sequence[Node], dim: int = 0) -> Node:
 def _slice_backward(
     out: TensorType, x: Node, sizes: Any, dim: int, start: int, end: int, step: int
 ) -> Node:
-    taken = range(out.shape[dim])[start:end]
+    taken = sliced(out.shape[dim], start, end, 1)
     if step != 1:
         raise NotModelledError("its step is not 1")
-    after = out.shape[dim] - taken.start - len(taken)
+    after = out.shape[dim] - taken.start - x.shape[dim]
     return builder.pad(x, dim % x.rank, taken.start, after, builder.fill(0, x.dtype))
 
 
@@ -182,7 +195,7 @@ def _index(out: TensorType, x: Node, indices: Sequence[Node | None]) -> Node:
             ):
                 raise NotModelledError("its indices are not one list for each of the last axes")
             places = reshape(places, [places.type.size])
-            if not any(isinstance(node.op, ops.Input) for node in upstream([places])):
+            if not any(ops.varies(y.op) or y.type.is_open for y in upstream([places])):
                 places = builder.constant(np.array(constant_value(places)))
             x = builder.gather(x, places, axis)
     return x
@@ -216,7 +229,7 @@ VIEWS: dict[str, Converter] = {
     "t": _transpose,
     "expand": lambda out, x, size, implicit=False: builder.broadcast(x, out.shape),
     "slice": _slice,
-    "select": lambda out, x, dim, index: _slice(out, x, dim, index, index + 1 or None),
+    "select": _select,
 }
 FACTORIES: dict[str, Converter] = {
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros"), lambda out, *_: _filled(out, 0)),
@@ -276,7 +289,7 @@ CONVERTERS: dict[str, Converter] = {
     "_to_copy": lambda out, x: x if x.dtype is out.dtype else builder.cast(x, out.dtype),
     "cat": _cat,
     "flip": lambda out, x, dims: builder.take_ranges(
-        x, {a: range(x.shape[a])[::-1] for a in builder.axes_of(x.rank, dims)}
+        x, {a: sliced(x.shape[a], None, None, -1) for a in builder.axes_of(x.rank, dims)}
     ),
     "roll": _roll,
     "constant_pad_nd": _pad,

@@ -12,11 +12,13 @@ from torch._functorch.partitioners import default_partition, min_cut_remateriali
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from eqsat._core.support.errors import EqsatError, described
+from eqsat._core.support.bounded import BoundedDict
+from eqsat._core.support.errors import EqsatError, NotModelledError, described
 from eqsat._settings import Settings, settings_from_keywords
+from eqsat._torch.binding import MAX_BINDINGS, Partitioned
 from eqsat._torch.decompositions import decompositions
-from eqsat._torch.regions import PREFIX, partitioned
-from eqsat._torch.running import Planner, Region
+from eqsat._torch.planning import Planner
+from eqsat._torch.symbols import Binder
 from eqsat.runtime._backends import host_backend
 
 _log = logging.getLogger("eqsat")
@@ -39,29 +41,53 @@ def backend(
         return min_cut_rematerialization_partition(joint, *rest, **keywords)
 
     def compiler(graph: Any, _: object) -> Callable[[list[Any]], Any]:
-        """Its sizes may be symbols, so it is planned when it is called, once for each shape."""
         own = given | {"exact": True} if _has_ties(graph) else dict(given)
-        known: dict[Hashable, Any] = {}
 
         @cache
-        def planner(is_cuda: bool) -> tuple[str, Settings]:
+        def settings(is_cuda: bool) -> tuple[str, Settings]:
             """Unless the user has chosen, a region runs where its tensors are."""
             if own.get("backend", "auto") != "auto":
                 return settings_from_keywords(own)
             return settings_from_keywords(own | {"backend": "cuda" if is_cuda else host_backend()})
 
-        def run(arguments: list[Any]) -> Any:
-            key = tuple([(x.shape, x.stride()) if isinstance(x, Tensor) else x for x in arguments])
-            if (specialised := known.get(key)) is None:
-                specialised = known[key] = _specialised(graph, arguments, planner)
-            return specialised(*arguments)
+        return _lazily(graph, Planner(settings), is_symbolic)
 
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
-
+    # Decomposing may add guards on symbolic sizes, so it is done while Dynamo still takes them.
+    is_symbolic = any(isinstance(x, torch.SymInt) for x in examples)
     return aot_autograd(
-        fw_compiler=compiler, partition_fn=partition, keep_inference_input_mutations=False
+        fw_compiler=compiler,
+        partition_fn=partition,
+        decompositions=decompositions() if is_symbolic else None,
+        keep_inference_input_mutations=False,
     )(module, examples)
+
+
+def _lazily(graph: Any, planner: Planner, is_symbolic: bool) -> Callable[[list[Any]], Any]:
+    """A graph is planned when it is first called, and bound to each new set of sizes."""
+    known = BoundedDict[Hashable, Callable[..., Any]](MAX_BINDINGS)
+    binder = Binder([x.meta.get("val") for x in graph.graph.find_nodes(op="placeholder")])
+    once: list[Partitioned] = []
+
+    def bound(arguments: list[Any]) -> Callable[..., Any]:
+        if not is_symbolic:
+            return _specialised(graph, arguments, planner)
+        try:
+            binding = binder.binding(arguments)
+        except NotModelledError as error:
+            _log.info("planned a graph for its present sizes alone: %s", error)
+            return _specialised(graph, arguments, planner)
+        if not once:
+            once.append(Partitioned(graph, binding, planner))
+        return once[0].at(binding)
+
+    def run(arguments: list[Any]) -> Any:
+        key = tuple([(x.shape, x.stride()) if isinstance(x, Tensor) else x for x in arguments])
+        if (forward := known.get(key)) is None:
+            forward = known[key] = bound(arguments)
+        return forward(*arguments)
+
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return run
 
 
 def _has_ties(module: Any) -> bool:
@@ -73,7 +99,8 @@ def _has_ties(module: Any) -> bool:
     return any(node.args[0].meta["val"].is_floating_point() for node in tests)
 
 
-def _specialised(graph: Any, arguments: list[Any], planner: Planner) -> Any:
+def _specialised(graph: Any, arguments: list[Any], planner: Planner) -> Callable[..., Any]:
+    """Traces the graph again, at just these sizes and strides."""
     places = [i for i, x in enumerate(arguments) if isinstance(x, Tensor)]
     numbers = dict(enumerate(arguments))
 
@@ -89,18 +116,8 @@ def _specialised(graph: Any, arguments: list[Any], planner: Planner) -> Any:
             static = make_fx(on_tensors, decompositions())(*fakes)
     except Exception as error:  # Such as an op whose shape the data decides.
         _log.info("left a whole graph to PyTorch: it has no fixed shapes (%s)", described(error))
-        return graph
-    module, left = partitioned(static)
-    for name, child in list(module.named_children()):
-        if name.startswith(PREFIX):
-            region = Region(child.graph, planner)
-            delattr(module, name)
-            setattr(module, name, region.run)  # A plain function is far quicker to call.
-            count = sum(node.op == "call_function" for node in child.graph.nodes)
-            _log.info("took %d ops, as %d kernels", count, region.expected.kernels)
-            _log.debug("%s", region.expected)
-    for (op, why), count in left.items():
-        _log.info("left %d %s to PyTorch: %s", count, op, why)
+        return graph  # type: ignore[no-any-return]
+    forward = Partitioned(static, {}, planner).at({})
     if len(places) == len(arguments):
-        return module.forward
-    return lambda *given: module.forward(*map(given.__getitem__, places))
+        return forward
+    return lambda *given: forward(*map(given.__getitem__, places))

@@ -10,15 +10,20 @@ from torch.fx.passes.operator_support import create_op_support
 from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
 
 from eqsat._core.ir import builder
-from eqsat._core.support.errors import EqsatError
+from eqsat._core.ir.dtypes import DType
+from eqsat._core.support.errors import EqsatError, NotModelledError
 from eqsat._torch.aten import FACTORIES, REDUCTIONS, VIEWS, converted, name_of, type_of
 from eqsat._torch.layers import ACTIVATIONS
+from eqsat._torch.layouts import Layout
+from eqsat._torch.symbols import Binding, size_of, symbols_in
 
 PREFIX = "region"
 _LIBRARY = ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
+_ARITHMETIC = ("add", "sub", "mul", "div")  # To these a float is as good as a tensor of rank 0.
+_SCALARS = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
-def partitioned(module: Any) -> tuple[Any, Counter[tuple[str, str]]]:
+def partitioned(module: Any, binding: Binding) -> tuple[Any, Counter[tuple[str, str]]]:
     """The module with a submodule for each region, and the ops that are left, each with why."""
     _unshare(module.graph)
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
@@ -28,7 +33,9 @@ def partitioned(module: Any) -> tuple[Any, Counter[tuple[str, str]]]:
     for call in calls:
         if call.target is operator.getitem:
             refused |= {call: ""} if call.args[0] in refused or call.args[0] not in calls else {}
-        elif reason := _obstacle(call, device):
+        elif isinstance(call.meta.get("val"), _SCALARS):
+            refused[call] = ""
+        elif reason := _obstacle(call, device, binding):
             refused[call] = reason
     for call in reversed(calls):
         if _is_free(call) and any(user in refused or user.op == "output" for user in call.users):
@@ -45,9 +52,9 @@ def partitioned(module: Any) -> tuple[Any, Counter[tuple[str, str]]]:
         regions.setdefault(home[call], {})[call] = None
     for number, region in list(regions.items()):
         work = [call for call in region if name_of(call) and not _is_free(call)]
-        if all(x in region for call in region for x in call.all_input_nodes):
+        if not any(_tensors(x) for call in region for x in call.all_input_nodes if x not in region):
             refused |= dict.fromkeys(regions.pop(number), "it depends on no tensor")
-        elif len(work) < 2 and not any(map(_gains_alone, work)):
+        elif len(work) < 2 and not any(_gains_alone(call, binding) for call in work):
             refused |= dict.fromkeys(regions.pop(number), "there is nothing to fuse it with")
     left = Counter((str(call.target), why) for call, why in refused.items() if why)
     return fuse_by_partitions(module, list(regions.values()), PREFIX, True), left
@@ -57,9 +64,10 @@ def _is_free(call: Any) -> bool:
     return name_of(call) in VIEWS or name_of(call) in FACTORIES
 
 
-def _gains_alone(call: Any) -> bool:
+def _gains_alone(call: Any, binding: Binding) -> bool:
     """A reduction may be split, an activation is several ops, and a strided copy may be tiled."""
-    is_strided = any(not x.is_contiguous() for node in call.all_input_nodes for x in _tensors(node))
+    layouts = (Layout.of(x, binding) for node in call.all_input_nodes for x in _tensors(node))
+    is_strided = any(not x.is_packed(sorted(x.order)) for x in layouts)
     return name_of(call) in REDUCTIONS or name_of(call) in ACTIVATIONS or is_strided
 
 
@@ -78,18 +86,30 @@ def _tensors(node: Any) -> list[Any]:
     return [x for x in values if isinstance(x, torch.Tensor)]
 
 
-def _obstacle(call: Any, device: Any) -> str | None:
-    """Found by converting the op alone."""
+def _obstacle(call: Any, device: Any, binding: Binding) -> str | None:
+    """Found by converting the op alone, at the present sizes."""
     if name_of(call) in _LIBRARY or "attention" in name_of(call):
         return "it is a library call"
     operands = call.all_input_nodes
     try:
-        types = (type_of(node.meta.get("val")) for node in operands)
-        given = (builder.placeholder("", each.dtype, each.shape) for each in types)
-        converted(call, dict(zip(operands, given, strict=True)))
+        if any(symbols_in(x.meta.get("val")).keys() - binding.keys() for x in (call, *operands)):
+            return "the data decides a shape"
+        converted(call, {x: _stand_in(x, call, binding) for x in operands}, binding)
     except EqsatError as error:
         return str(error)
     places = {x.device for node in (call, *operands) for x in _tensors(node)}
     if places != {device} or device.type not in ("cpu", "cuda"):
         return "it is on another device"
     return None
+
+
+def _stand_in(operand: Any, call: Any, binding: Binding) -> Any:
+    example = operand.meta.get("val")
+    if isinstance(example, torch.SymInt):
+        return size_of(example, binding)
+    if isinstance(example, torch.SymFloat):
+        if name_of(call) not in _ARITHMETIC or operand not in call.args[:2] or call.kwargs:
+            raise NotModelledError("it takes a float that changes")
+        return builder.placeholder("", DType.F64, ())
+    own = type_of(example, binding)
+    return builder.placeholder("", own.dtype, own.shape)
