@@ -61,7 +61,7 @@ def shared_cases(folder: Path) -> dict[str, Case]:
 
 def five_sizes(first: dict[str, int], second: dict[str, int]) -> list[dict[str, int]]:
     """The manifest's two, a batch of 1, a length of 1, and a batch as large as the length."""
-    rows = [(1, 5, 0, 4, 6), (4, 1, 3, 2, 2), (6, 6, 6, 6, 6)]
+    rows = [(1, 5, 0, 8, 6), (4, 1, 3, 6, 10), (6, 6, 6, 6, 6)]
     names = "batch", "seq", "past", "height", "width"
     more = [dict(zip(names, row, strict=True)) for row in rows]
     return [first, second, *(dims | {"total": dims["past"] + dims["seq"]} for dims in more)]
@@ -77,7 +77,7 @@ def public_cases(folder: Path) -> dict[str, Case]:
     table = {
         "PP-OCRv4 det": (
             "*v4_det_infer.onnx",
-            images((1, 160, 256), (1, 32, 32), (2, 64, 32), (3, 32, 96), (32, 32, 32)),
+            images((1, 160, 256), (1, 96, 320), (2, 128, 256), (3, 160, 192), (1, 256, 256)),
             {},
         ),
         "PP-OCRv4 rec": (

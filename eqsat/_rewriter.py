@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx
 
+from eqsat._core.egraph.analysis import masked_in
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Graph, Node
@@ -94,8 +95,11 @@ class _Rewriter:
             key: self._cheapest(partition, saturation.egraph, imported, found.is_exact)
             for key, (partition, saturation) in found.solved.items()
         }
+        masked = masked_in(graph)
         improved = {
-            x.op: self._with_bodies(x.op, model, imported) for x in graph.nodes if has_bodies(x.op)
+            x.op: self._with_bodies(x.op, model, imported, masked)
+            for x in graph.nodes
+            if has_bodies(x.op)
         }
         names: dict[Node, Any] = {x: x.op.name for x in graph.inputs if isinstance(x.op, ops.Input)}
         for partition in found.partitions:
@@ -119,14 +123,14 @@ class _Rewriter:
         onnx_builder.finish(imported.graph.outputs, names)
         return onnx_builder, found
 
-    def _with_bodies(self, op: Any, model: Model, imported: Imported) -> ops.Op:
+    def _with_bodies(self, op: Any, model: Model, imported: Imported, masked: set[Node]) -> ops.Op:
         origin: Origin = op.origin
         node = onnx.NodeProto()
         node.CopyFrom(origin.proto)
         for body in filter(is_plain, subgraphs(node)):
             if len(body.node) > 1 and self._seconds_left:
                 try:
-                    inner, around = import_body(body, origin, model, imported)
+                    inner, around = import_body(body, origin, model, imported, masked)
                 except EqsatError:  # It may be that it never runs at these sizes.
                     continue
                 Assembly(inner, around, self.graph(inner, around)[0]).refill(body)
@@ -153,7 +157,12 @@ class _Rewriter:
         possible = greedy(Problem(options, ())).keys()
         usable = [i for i, option in enumerate(options) if possible >= set(option.inputs)]
         lowerings, options = [lowerings[i] for i in usable], [options[i] for i in usable]
-        roots = [number[egraph.class_of[node]] for node in partition.graph.outputs]
+        roots = [number.get(egraph.class_of[node], -1) for node in partition.graph.outputs]
+        if not possible >= set(roots):
+            raise EqsatError(
+                f"a part of the model cannot be written at opset {self._vocabulary.opset} for "
+                "every size; bind its dimensions with --dim or --input-shape"
+            )
         preferring = [
             o._replace(cost=o.cost * (1 if w.is_original else 100))
             for o, w in zip(options, lowerings, strict=True)

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from eqsat._core.egraph.analysis import CONSTANT
 from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
 from eqsat._core.egraph.symbols import computed
-from eqsat._core.egraph.terms import Tensor, apply, either_order, fill, having
+from eqsat._core.egraph.terms import Tensor, apply, either_order, fill, having, strided
+from eqsat._core.ir import strides
 from eqsat._core.ir.dtypes import DType, Number, Shape
-from eqsat._core.ir.ops import Convolution, resized
+from eqsat._core.ir.ops import Convolution, Strided, resized
 from eqsat.rules._matmul import is_moderate, scalings
 
 rule = Group("convolutions", Stage.ALGEBRA)
@@ -27,7 +28,7 @@ def per_channel(c: Tensor, shape: Shape) -> list[Tensor]:
 
 
 def as_bias(c: Tensor, b: Tensor) -> Tensor:
-    return c.reshape(flat(c.shape)).broadcast(b.shape)
+    return strided(c, over_channels(c.size, b.size))
 
 
 @rule(Mark.FINITE)
@@ -46,10 +47,9 @@ def channel_scale_into_convolution(
     op: Convolution, x: Tensor, w: Tensor, b: Tensor, c: Tensor, s: Shape
 ) -> Iterator[Equation]:
     """Each filter takes the scale of the channel that it makes."""
-    y, scales, grid = with_constants(op, x, w, b), as_bias(c, b), by_filter(op, w.shape)
-    spread = scales.reshape(grid[0]).broadcast(grid[1]).reshape(w.shape)
+    y, spread = with_constants(op, x, w, b), strided(c, over_filters(c.size, op, w.shape))
     for f in *either_order("mul"), Tensor.__truediv__:
-        folded = apply(op, x, f(w, spread), f(b, scales))
+        folded = apply(op, x, f(w, spread), f(b, as_bias(c, b)))
         for factor in per_channel(c, s):
             yield equal(f(y, factor), folded, when=[by_channel(c.shape), has_range(w.dtype)])
 
@@ -70,21 +70,24 @@ def scale_into_convolution(
 
 
 @computed
-def flat(shape: Shape) -> Shape:
-    return (math.prod(shape),)
-
-
-@computed
 def by_channel(shape: Shape) -> bool:
     return set(resized(shape, 1, 1)) == {1}
 
 
 @computed
-def by_filter(op: Convolution, w: Shape) -> tuple[Shape, Shape]:
-    """Shapes for the channels of the result and for the weights, which broadcast together."""
+def over_channels(count: int, channels: int) -> Strided:
+    """Reads one of `count` values for each channel. A single value serves all."""
+    return strides.strided(0, [(channels, int(count != 1))], (channels,))
+
+
+@computed
+def over_filters(count: int, op: Convolution, w: Shape) -> Strided:
+    """Reads for each weight the value of the channel that it makes."""
+    step = int(count != 1)
     if not op.is_transposed:
-        return resized((1,) * len(w), 0, w[0]), w
-    return (op.groups, 1, w[1], 1), (op.groups, w[0] // op.groups, w[1], math.prod(w[2:]))
+        return strides.strided(0, [(w[0], step), (math.prod(w[1:]), 0)], w)
+    runs = [(op.groups, w[1] * step), (w[0] // op.groups, 0), (w[1], step), (math.prod(w[2:]), 0)]
+    return strides.strided(0, runs, w)
 
 
 @computed

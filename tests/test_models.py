@@ -2,6 +2,7 @@
 
 import csv
 import json
+import runpy
 
 import numpy as np
 import onnx
@@ -16,7 +17,7 @@ from eqsat._onnx.model import read_model
 from eqsat._program import Program
 from eqsat._rewriter import census
 from tests.cpu_helpers import FEATURES
-from tests.helpers import BACKENDS, SHARED, in_onnxruntime, planned
+from tests.helpers import BACKENDS, ROOT, SHARED, in_onnxruntime, planned
 
 pytestmark = pytest.mark.shared
 
@@ -27,13 +28,15 @@ EMULATED = {name.split("_")[0]: name for name in reversed(MODELS) if "bert48" no
 KNOWN_LOSSES = {"yolo_dynamo18_static": 4, "yolo_legacy14_dynamic": 4, "unet_legacy14_dynamic": 1}
 
 
-def reference(name):
+def reference(name, dims=None):
     entry, draw, inputs = MODELS[name], np.random.default_rng(0), {}
     for value in onnx.load(FOLDER / entry["file"]).graph.input:
         shape, ends = (
             entry["input_shapes"][value.name],
             entry["int_ranges_inclusive"].get(value.name),
         )
+        if dims:
+            shape = [dims.get(n.dim_param, n.dim_value) for n in value.type.tensor_type.shape.dim]
         values = draw.integers(*ends, shape, endpoint=True) if ends else draw.standard_normal(shape)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         inputs[value.name] = values.astype(dtype)
@@ -82,3 +85,40 @@ def test_a_model_is_written_back_with_no_more_movement_than_the_best_peers(name)
     rows = csv.DictReader((FOLDER / "peers.csv").read_text().splitlines())
     best = min(int(r["movement"]) for r in rows if r["file"] == f"{name}.onnx" and r["movement"])
     assert census(result.graph.node)["movement"] <= best + KNOWN_LOSSES.get(name, 0)
+
+
+# The fewest nodes, and the fewest that move data, of onnxslim, onnxsim and onnxscript with no
+# dimension bound. `benchmarks/open_models.py` measures them.
+BEST_OPEN_PEER = {
+    "bert48_legacy14": (2693, 691),
+    "bert_dynamo18": (103, 35),
+    "bert_legacy14": (159, 47),
+    "convnext_dynamo18": (70, 12),
+    "gpt2_dynamo20": (116, 56),
+    "gpt2_legacy14": (235, 123),
+    "llama_dynamo18": (182, 75),
+    "llama_kv_legacy14": (219, 104),
+    "llama_legacy14": (219, 101),
+    "resnet_dynamo18": (36, 1),
+    "shufflenet_legacy14": (38, 18),
+    "superres_legacy14": (17, 7),
+    "swin_legacy14": (311, 105),
+    "t5_encoder_legacy14": (169, 55),
+    "unet_legacy14": (74, 16),
+    "vit_legacy14": (123, 24),
+    "yolo_legacy14": (48, 17),
+}
+
+
+@pytest.mark.parametrize("name", [name for name, entry in MODELS.items() if entry["dims"]])
+def test_a_model_that_is_written_back_open_runs_at_five_sizes(name):
+    entry, original = MODELS[name], onnx.load(FOLDER / f"{name}.onnx")
+    result = eqsat.optimize(original)
+    assert result.graph.input == original.graph.input
+    five_sizes = runpy.run_path(ROOT / "benchmarks" / "open_models.py")["five_sizes"]
+    for dims in five_sizes(entry["dims"], entry["other_dims"]):
+        inputs, expected = reference(name, dims)
+        assert_agree(name, in_onnxruntime(result, inputs)[1], expected)
+    nodes, movement = BEST_OPEN_PEER[name.removesuffix("_dynamic")]
+    counts = census(result.graph.node)
+    assert (counts["nodes"] <= nodes, counts["movement"] <= movement) == (True, True), counts

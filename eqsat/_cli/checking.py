@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from eqsat._cli import files
+from eqsat._core.generalising import Mismatch, described, matched
 from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, Shape
@@ -19,6 +20,11 @@ from eqsat._onnx.importer import graph_inputs
 from eqsat._onnx.model import Model
 from eqsat._onnx.shapes import bind_shapes
 
+_UNSTABLE = (
+    "; on these inputs the original also differs from itself when onnxruntime optimises it, "
+    "so give real ones with --inputs IN.npz"
+)
+
 
 class Check:
     """It compares on the arrays in the file `inputs`, or else on seeded ones of several sizes.
@@ -32,10 +38,16 @@ class Check:
         self._model, self._imported, self._inputs = model, imported, inputs
         self._given = self._read(inputs) if inputs else None
         typed = imported.graph.input_names
-        missing = [x.name for x in graph_inputs(model) if x.name not in typed]
+        missing = [x for x in graph_inputs(model) if x.name not in typed]
         if missing and not inputs:
+            name, tensor = missing[0].name, missing[0].type.tensor_type
+            if tensor.elem_type and not tensor.HasField("shape"):
+                raise EqsatError(
+                    f"--check cannot draw the input {name!r}, whose rank is not declared; "
+                    "give it with --inputs IN.npz, or its shape with --input-shape"
+                )
             raise EqsatError(
-                f"--check cannot draw values of the type of the input {missing[0]!r}; "
+                f"--check cannot draw values of the type of the input {name!r}; "
                 "give them with --inputs IN.npz"
             )
 
@@ -63,9 +75,10 @@ class Check:
         verdicts = comparison.on(feed, source + where)
         for verdict in verdicts:
             if verdict and verdict.fault:
+                advice = _UNSTABLE if comparison.is_unstable(feed) else ""
                 raise EqsatError(
                     f"the output {verdict.name!r} differs from the original's{where}, so nothing "
-                    f"was written: {verdict.fault}"
+                    f"was written: {verdict.fault}{advice}"
                 )
         pairs = zip(verdicts, self.verdicts or verdicts, strict=True)
         self.verdicts = [
@@ -104,7 +117,7 @@ class Check:
                 graph = import_around_barriers(self._model, {}, shapes).graph
             except EqsatError as error:
                 raise OriginalFailsError(
-                    f"the original is not valid at any size tried: {error}"
+                    f"the original is not valid at the sizes tried: {error}"
                 ) from None
         return Graph(
             tuple(x for x in graph.inputs if isinstance(x.op, ops.Input)), graph.outputs, ()
@@ -119,7 +132,9 @@ class Check:
         examples = {name: x.shape for name, x in given.items()}
         declared = [x for x in proto.graph.input if x.name in binding.shapes]
         shapes = bind_shapes(declared, binding.sizes, fixed, examples, least_open=0).shapes
-        graph = self._at({name: shapes[name] for name in given if name in shapes})
+        shapes = {name: shapes[name] for name in given if name in shapes}
+        self._require_valid(shapes)
+        graph = self._at(shapes)
         typed = {
             name: x
             for name, x in zip(graph.input_names, graph.inputs, strict=True)
@@ -127,6 +142,16 @@ class Check:
         }
         arrays = Signature(Graph(tuple(typed.values()), (), ())).checked([given[x] for x in typed])
         return given | dict(zip(typed, arrays, strict=True))
+
+    def _require_valid(self, shapes: dict[str, Shape]) -> None:
+        """That the sizes are among those at which the model can run."""
+        inputs = self._imported.graph.inputs
+        valid = {x.op.name: x.shape for x in inputs if isinstance(x.op, ops.Input)}
+        names = [name for name in shapes if name in valid]
+        given, declared = [shapes[x] for x in names], self._imported.binding.shapes
+        if isinstance(found := matched([valid[x] for x in names], given), Mismatch):
+            fault = described(found, names, [declared[x] for x in names], given)
+            raise EqsatError(f"in {self._inputs}, {fault}")
 
 
 def spelled(sizes: dict[str, int]) -> str:

@@ -1,7 +1,7 @@
 """The NumPy meaning of a convolution and of its transpose, one tap of the filter at a time."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def convolved(x: Array, w: Array, window: Window, groups: int, positions: Shape)
     filters = w.reshape(groups, len(w) // groups, *w.shape[1:])
     y = np.zeros((len(x), *filters.shape[:2], *positions), x.dtype)
     for tap, stops, places in _taps(window, w.shape[2:], positions, x.shape[2:]):
-        y[..., *stops] += np.einsum("ngc...,gmc->ngm...", images[..., *places], filters[..., *tap])
+        y[stops] += np.einsum("ngc...,gmc->ngm...", images[places], filters[tap])
     return y.reshape(len(x), len(w), *positions)
 
 
@@ -33,14 +33,14 @@ def scattered(x: Array, w: Array, window: Window, groups: int, positions: Shape)
     filters = w.reshape(groups, len(w) // groups, *w.shape[1:])
     y = np.zeros((len(x), groups, w.shape[1], *positions), x.dtype)
     for tap, stops, places in _taps(window, w.shape[2:], x.shape[2:], positions):
-        y[..., *places] += np.einsum("ngc...,gcm->ngm...", images[..., *stops], filters[..., *tap])
+        y[places] += np.einsum("ngc...,gcm->ngm...", images[stops], filters[tap])
     return y.reshape(len(x), groups * w.shape[1], *positions)
 
 
 def _taps(
     window: Window, kernel: Shape, counts: Shape, image: Shape
-) -> Iterator[tuple[tuple[int, ...], tuple[Array, ...], tuple[Array, ...]]]:
-    """Each tap, the window's stops at which it lies in the image, and where it lies there."""
+) -> Iterator[tuple[Any, Any, Any]]:
+    """As indices: each tap, the stops at which it lies in the image, and its places there."""
     for tap in np.ndindex(*kernel):
         stops, places = [], []
         for axis, (count, length) in enumerate(zip(counts, image, strict=True)):
@@ -52,4 +52,4 @@ def _taps(
             at = np.arange(count) * stride + tap[axis] * dilation - before
             stops.append(np.flatnonzero((at >= 0) & (at < length)))
             places.append(at[stops[-1]])
-        yield tap, np.ix_(*stops), np.ix_(*places)
+        yield (..., *tap), (..., *np.ix_(*stops)), (..., *np.ix_(*places))

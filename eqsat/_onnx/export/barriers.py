@@ -36,6 +36,7 @@ from eqsat._onnx.export.transparency import (
     divisors,
     is_folded,
     is_transparent,
+    may_copy_a_size,
     requires_as_its_primitives,
 )
 from eqsat._onnx.export.whole_ops import Origin, as_convolution, as_rowwise
@@ -77,9 +78,11 @@ def import_around_barriers(
     dims: Mapping[str, int],
     input_shapes: Mapping[str, Sequence[int]],
     known: Mapping[str, Node] | None = None,
+    is_masked: bool = False,
 ) -> Imported:
-    """Dimensions that are not bound stay open. `known` inputs are constants.
+    """Dimensions that are not bound stay open.
 
+    For a subgraph, `known` inputs are constants, and `is_masked` says that others may hold a mask.
     Since IR version 4 a caller may override an initializer that is an input, so it is one.
     """
     if 0 < model.opset < OLDEST_OPSET:
@@ -88,7 +91,7 @@ def import_around_barriers(
     constants = {x.name for x in source.initializer if model.proto.ir_version < 4} | known.keys()
     inputs = [x for x in source.input if x.name not in constants]
     binding = bind_open(inputs, dims, input_shapes)
-    return _BarrierImporter(model, binding).imported(inputs, known)
+    return _BarrierImporter(model, binding, is_masked).imported(inputs, known)
 
 
 class _Resume(Exception):  # noqa: N818
@@ -99,10 +102,10 @@ class _Resume(Exception):  # noqa: N818
 
 
 class _BarrierImporter(Importer):
-    def __init__(self, model: Model, binding: Binding) -> None:
+    def __init__(self, model: Model, binding: Binding, is_masked: bool) -> None:
         super().__init__(model, maps_weights=True)
         self._binding, self._dimensions = binding, OpenDimensions(binding)
-        self._inference = Inference(model)
+        self._inference, self._is_masked = Inference(model), is_masked
         self._origins: dict[Node, Origin] = {}
         self._initializers: dict[str, Node] = {}
         self._tensors: dict[ops.Op, onnx.TensorProto] = {}
@@ -168,7 +171,8 @@ class _BarrierImporter(Importer):
 
     def input(self, value: onnx.ValueInfoProto, binding: Binding) -> Node:
         try:
-            return super().input(value, binding)
+            given = super().input(value, binding).type
+            return Node(ops.Input(value.name, given, self._is_masked), (), given)
         except NotModelledError:
             return self._opaque(
                 "input", PartialType(partial_type(value.type, {}).proto), value.name
@@ -206,15 +210,17 @@ class _BarrierImporter(Importer):
         for size in divisors(node.op_type, call):
             if not at_least(size, 1):
                 self._refine(RequirementError(size - 1, is_sign=True))
+        if may_copy_a_size(node.op_type, call):
+            return self._unmodelled(origin, call)
         try:
             made = super().results(node, scope, call.opset)[: len(node.output)]
         except MayBroadcastError as error:
             self._history[-1][1].append(error)
             return self._broadcasting(origin, call)
         except NotModelledError as error:
-            if isinstance(error, RequirementError) and requires_as_its_primitives(
-                node.op_type, call
-            ):
+            if isinstance(error, UndecidedError) and any(x.type.size == 0 for x in call.given):
+                return self._barrier(origin)  # onnxruntime lets an empty tensor fit any shape.
+            if isinstance(error, RequirementError) and requires_as_its_primitives(node.op_type):
                 self._refine(error)
             return self._unmodelled(origin, call)
         except ShapeError:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
+from eqsat._core.egraph.analysis import masked_in
 from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Node
@@ -36,7 +37,7 @@ def is_plain(body: onnx.GraphProto) -> bool:
 
 
 def import_body(
-    body: onnx.GraphProto, origin: Origin, outer: Model, around: Imported
+    body: onnx.GraphProto, origin: Origin, outer: Model, around: Imported, masked: set[Node]
 ) -> tuple[Model, Imported]:
     """A loop carries values that may change their shapes.
 
@@ -54,12 +55,15 @@ def import_body(
         helper.make_value_info(x.name, types.of(origin.operands[first]))
         for x, first in zip(body.input[2:], origin.proto.input[2:], strict=False)
     ]
+    is_masked = not masked.isdisjoint(origin.operands.values())
     while True:
         model = _as_model(body, [*counters, *carried, *given], outer)
-        imported = import_around_barriers(model, {}, {}, known)
+        imported = import_around_barriers(model, {}, {}, known, is_masked)
         before, after = imported.graph.inputs[len(counters) :], imported.graph.outputs[1:]
         triples = zip(carried, before, after, strict=False)
-        if not any([_loosen(value, x, y, imported) for value, x, y in triples]):  # noqa: C419
+        if carried and not is_masked and not masked_in(imported.graph).isdisjoint(after):
+            is_masked = True
+        elif not any([_loosen(value, x, y, imported) for value, x, y in triples]):  # noqa: C419
             stubs = {x.op: onnx.TensorProto(name=name) for name, x in known.items()}
             return model, replace(imported, tensors=imported.tensors | stubs)
 

@@ -73,13 +73,14 @@ _CHECKS: dict[str, Callable[[onnx.ModelProto], str | None]] = {
 }
 
 
-def session_of(model: bytes | str, threads: int = 0) -> Any:
-    """onnxruntime on the CPU, with its own optimisations off."""
+def session_of(model: bytes | str, threads: int = 0, optimises: bool = False) -> Any:
+    """onnxruntime on the CPU."""
     import onnxruntime  # It is slow to import, and planning does not need it.
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, threads
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimises:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 

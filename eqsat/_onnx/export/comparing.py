@@ -23,10 +23,8 @@ class OriginalFailsError(EqsatError):
 
 class Comparison:
     def __init__(self, graph: Graph, original: Path, rewritten: Path) -> None:
-        self._original, self._rewritten = (
-            _Session(original, "original"),
-            _Session(rewritten, "rewritten"),
-        )
+        self._path, self._original = original, _Session(original, "original")
+        self._rewritten = _Session(rewritten, "rewritten")
         self._names, paths = graph.output_names, [upstream([node]) for node in graph.outputs]
         self._shares = [None if any(map(_is_random, path)) else _tolerance(path) for path in paths]
 
@@ -35,8 +33,21 @@ class Comparison:
 
         `inputs` says where the arrays came from.
         """
+        return self._against(self._rewritten, feed, inputs)
+
+    def is_unstable(self, feed: dict[str, Array]) -> bool:
+        """Whether the original differs from itself once onnxruntime has optimised it."""
+        try:
+            verdicts = self._against(_Session(self._path, "original", optimises=True), feed, "")
+        except EqsatError:
+            return False
+        return any(verdict and verdict.fault for verdict in verdicts)
+
+    def _against(
+        self, other: "_Session", feed: dict[str, Array], inputs: str
+    ) -> list[Verdict | None]:
         before = self._original.outputs(feed, inputs, OriginalFailsError)
-        after = self._rewritten.outputs(feed, inputs, EqsatError)
+        after = other.outputs(feed, inputs, EqsatError)
         return [
             None if share is None else _verdict(name, got, want, share)
             for name, share, want, got in zip(self._names, self._shares, before, after, strict=True)
@@ -67,11 +78,11 @@ def _is_random(node: Node) -> bool:
 
 
 class _Session:
-    def __init__(self, model: Path, which: str) -> None:
+    def __init__(self, model: Path, which: str, optimises: bool = False) -> None:
         self._which = which
         source = parsed(model).SerializeToString() if is_text(model) else str(model)
         try:
-            self._session = session_of(source)
+            self._session = session_of(source, optimises=optimises)
         except Exception as error:  # Its errors share no base.
             raise EqsatError(self._fault("", error)) from None
 

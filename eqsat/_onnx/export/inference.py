@@ -2,13 +2,13 @@
 
 import contextlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import onnx
 from onnx import helper, numpy_helper
 
-from eqsat._core.index.sizes import is_open
+from eqsat._core.index.sizes import is_open, typical
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.support.errors import EqsatError
@@ -41,7 +41,8 @@ class Inference:
     def __init__(self, model: Model) -> None:
         self._model, source = model, model.proto.graph
         self._declared = {value.name: value.type for value in (*source.value_info, *source.output)}
-        self._prefix, self._names, self._sizes = secrets.token_hex(8), dict[int, str](), {}
+        self._prefix = secrets.token_hex(8)
+        self._names, self._sizes = dict[int, str](), dict[str, int]()
         self.input_sizes: Mapping[str, int] = {}  # By the names that the inputs give them.
 
     def of(self, origin: Origin, unknown: Mapping[Node, onnx.TypeProto]) -> list[PartialType]:
@@ -52,24 +53,33 @@ class Inference:
         if not onnx.defs.has(node.op_type, version, domain):
             declared = (self._declared.get(name, onnx.TypeProto()) for name in node.output)
             return [partial_type(each, self.input_sizes) for each in declared]
-        types = {
-            name: unknown[x] if x in unknown else self._named(x)
-            for name, x in origin.operands.items()
-        }
+        schema = onnx.defs.get_schema(node.op_type, version, domain)
+        found = self._inferred(schema, origin, unknown, self._named)
+        if not any(x.type.is_open for x in origin.operands.values()):
+            return found
+        return list(map(_confirmed, found, self._inferred(schema, origin, unknown, _sampled)))
+
+    def _inferred(
+        self,
+        schema: onnx.defs.OpSchema,
+        origin: Origin,
+        unknown: Mapping[Node, onnx.TypeProto],
+        type_of: Callable[[Node], onnx.TypeProto],
+    ) -> list[PartialType]:
+        node, operands, found = origin.proto, origin.operands.items(), {}
+        types = {name: unknown[x] if x in unknown else type_of(x) for name, x in operands}
         data = {
             name: numpy_helper.from_array(constant_value(x), name)
-            for name, x in origin.operands.items()
+            for name, x in operands
             if is_data(x) and x.type.size <= SMALL
         }
-        found = {}
         if all(declared.WhichOneof("value") for declared in types.values()):
-            schema = onnx.defs.get_schema(node.op_type, version, domain)
             # A runtime may run what the inference refuses.
             with contextlib.suppress(
                 onnx.shape_inference.InferenceError, onnx.checker.ValidationError
             ):
                 found = onnx.shape_inference.infer_node_outputs(
-                    schema, node, types, data, None, imports
+                    schema, node, types, data, None, list(self._model.proto.opset_import)
                 )
         return [partial_type(found.get(y, onnx.TypeProto()), self._sizes) for y in node.output]
 
@@ -78,6 +88,22 @@ class Inference:
             self._sizes[self._names.setdefault(size, f"{self._prefix}{len(self._names)}")] = size
         shape = [self._names.get(size, size) for size in x.shape]
         return helper.make_tensor_type_proto(code_of(x.dtype), shape)
+
+
+def _sampled(x: Node) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(code_of(x.dtype), list(map(typical, x.shape)))
+
+
+def _confirmed(found: PartialType, sampled: PartialType) -> PartialType:
+    """The inference of some ops reads an open size as 0. It then differs at the samples."""
+    if found.shape is None:
+        return found
+    others = sampled.shape or ()
+    if len(others) != len(found.shape):
+        others = (None,) * len(found.shape)
+    pairs = zip(found.shape, others, strict=True)
+    shape = tuple(n if n is not None and typical(n) == other else None for n, other in pairs)
+    return found._replace(shape=shape)
 
 
 def partial_type(declared: onnx.TypeProto, sizes: Mapping[str, int]) -> PartialType:

@@ -127,7 +127,7 @@ class Lowerings:
     def _size(self, expression: Expression) -> ValueKey:
         """Each of its nodes is a value, so that extraction sees what is shared."""
         if self._is_new(value := ("size", expression)):
-            cost, inputs = 0.0, ()
+            cost, inputs = 0.0, tuple[ValueKey, ...]()
             if isinstance(expression, Apply):
                 cost = costs.overhead_us(expression.op_type)
                 cost *= 1 if self._is_whole else costs.SIZE_SHARE

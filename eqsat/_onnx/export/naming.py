@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
@@ -30,7 +30,7 @@ def name_nodes(
         if node.name in taken:
             node.ClearField("name")
         taken.add(node.name)
-    searches = [
+    searches: list[tuple[Callable[[onnx.NodeProto], Iterable[onnx.NodeProto]], bool]] = [
         (lambda node: neighbours.makers(values(node.output)), True),
         (lambda node: neighbours.before(values(node.output)), True),
         (lambda node: neighbours.after(values(node.input)), True),

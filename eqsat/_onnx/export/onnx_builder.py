@@ -135,20 +135,19 @@ class OnnxBuilder:
 
     def _share_duplicates(self) -> dict[str, str]:
         """Partitions may each have written the same view. It maps old names to new ones."""
-        firsts, shared, kept = dict[Hashable, onnx.NodeProto](), dict[str, str](), []
+        firsts, shared = dict[Hashable, onnx.NodeProto](), dict[str, str]()
         for node in self.nodes:
             redirect(node, shared)
-            key: Hashable = len(kept)
+            key: Hashable = len(firsts)
             if self.barriers.isdisjoint(node.output):
                 settings = sorted(attribute.SerializeToString() for attribute in node.attribute)
                 key = node.op_type, tuple(node.input), tuple(map(bool, node.output)), *settings
             if (first := firsts.setdefault(key, node)) is node:
-                kept.append(node)
                 continue
             for name, same in zip(node.output, first.output, strict=True):
                 shared[name] = same
                 self._stands_for[same] += self._stands_for.pop(name, [])
-        self.nodes = kept
+        self.nodes = list(firsts.values())
         return shared
 
     def _output_names(self, results: Sequence[str]) -> dict[str, str]:

@@ -72,16 +72,24 @@ def divisors(op_type: str, call: Call) -> list[int]:
     if op_type == "Div" and isinstance(divisor := call[1].op, ops.Sizes):
         found = divisor.values if isinstance(call[0].op, ops.Sizes) else ()
     elif op_type == "Reshape" and -1 in (asked := _asked_shape(call)):
-        is_plain = call.attribute("allowzero", 0) or copies_no_other_size(asked, call[0].shape)
-        pairs = zip(asked, (*call[0].shape, *asked), strict=False)
-        found = [old if n == 0 else n for n, old in pairs if is_plain or not is_open(n)]
+        olds, is_literal = (*call[0].shape, *asked), call.attribute("allowzero", 0)
+        found = [
+            old if n == 0 else n
+            for n, old in zip(asked, olds, strict=False)
+            if is_literal or copies_no_other_size((n,), (old,))
+        ]
     return [size for size in found if is_open(size) and at_least(size, 0)]
 
 
-def requires_as_its_primitives(op_type: str, call: Call) -> bool:
+def may_copy_a_size(op_type: str, call: Call) -> bool:
+    """Whether it is a `Reshape` to a size that may be 0, and would then stand for another."""
+    if op_type != "Reshape" or call.attribute("allowzero", 0):
+        return False
+    return not copies_no_other_size(_asked_shape(call), call[0].shape)
+
+
+def requires_as_its_primitives(op_type: str) -> bool:
     """Whether the node itself fails wherever one of them would."""
-    if op_type == "Reshape" and not call.attribute("allowzero", 0):
-        return copies_no_other_size(_asked_shape(call), call[0].shape)
     return op_type in _TRANSPARENT - {"Pad", "GatherND", "GatherElements"}
 
 
