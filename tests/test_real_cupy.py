@@ -16,7 +16,12 @@ pytestmark = [
 ]
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-ON_SIMULATED_GPUS = ["tests/test_calls.py", "tests/test_detection.py", "tests/with_real_cupy.py"]
+ON_SIMULATED_GPUS = [
+    "tests/test_calls.py",
+    "tests/test_open_cuda_calls.py",
+    "tests/test_detection.py",
+    "tests/with_real_cupy.py",
+]
 SLOW_IN_THE_EMULATOR = "last_block or floor[True]"
 # With the commands below, they use each of the other dependencies.
 ON_THE_HOST = ["tests/test_cpu_products.py", "tests/test_explain.py", "tests/test_index.py"]

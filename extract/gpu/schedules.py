@@ -118,7 +118,9 @@ def _along_rows(kernel: Kernel, device: Device, step: Rows) -> Iterator[Rows]:
         least = max(least, min(kernel.group, step.lanes))
     options = _powers_of_two(min(device.max_block_threads, max(vectors, least)))
     rows = kernel.owned_rows if kernel.folds else kernel.rows // step.row_lanes
-    if not (kernel.reductions or kernel.folds):
+    if _is_open_map(kernel):
+        options = [max(block, least)]
+    elif not (kernel.reductions or kernel.folds):
         options = [min(max(block, least), options[-1])]
     for threads in (threads for threads in options if threads >= least):
         for size in dict.fromkeys([block, device.max_block_threads if kernel.folds else block]):
@@ -127,6 +129,12 @@ def _along_rows(kernel: Kernel, device: Device, step: Rows) -> Iterator[Rows]:
             yield from _variants(kernel, device, schedule)
         if kernel.reductions and threads >= block and not kernel.folds:
             yield from _clusters(kernel, device, replace(step, column_threads=threads), vectors)
+
+
+def _is_open_map(kernel: Kernel) -> bool:
+    """One long row with no reduction. The schedules of a large one serve a small one as well."""
+    is_flat = kernel.rows == len(kernel.sweeps) == 1 and not (kernel.reductions or kernel.folds)
+    return is_flat and is_open(kernel.sweeps[0].columns)
 
 
 def _clusters(kernel: Kernel, device: Device, schedule: Rows, vectors: int) -> Iterator[Rows]:
@@ -200,7 +208,9 @@ def _early_registers(kernel: Kernel, schedule: Rows) -> int:
 
 def _variants(kernel: Kernel, device: Device, schedule: Rows) -> Iterator[Rows]:
     """The schedule with its row held if that fits, and with its stores spread over more blocks."""
-    yield _held_if_it_fits(kernel, device, schedule)
+    is_open_map = _is_open_map(kernel)
+    if not is_open_map:
+        yield _held_if_it_fits(kernel, device, schedule)
 
     stored = max((x.columns for x in kernel.sweeps if x.stores), key=typical, default=0)
     reducing = [sweep for sweep in kernel.sweeps if sweep.reductions]
@@ -208,7 +218,7 @@ def _variants(kernel: Kernel, device: Device, schedule: Rows) -> Iterator[Rows]:
     if not any(sweep.stores for sweep in reducing) and _longest(reducing) * 4 <= typical(stored):
         per_step = schedule.column_threads * schedule.lanes * (schedule.deinterleave or [1])[0]
         for steps in (4, 16) if kernel.reductions else (1, 4):
-            if typical(stored) > per_step * steps:
+            if typical(stored) > per_step * steps or (is_open_map and steps == 1):
                 yield replace(schedule, spread=ceil_div(stored, per_step * steps))
 
 

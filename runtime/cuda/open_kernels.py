@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from eqsat._core.gpu.size_classes import Classifier, SizeClass, classifier
+from eqsat._core.gpu.size_classes import Classifier, SizeClass, classifiers
 from eqsat._core.index.sizes import Dimension, UndecidedError, dimension, substituted
 from eqsat._core.plan.kernel import Buffer, Kernel
 from eqsat._core.plan.plan import Bundle, Plan, Step, Work
@@ -79,9 +79,7 @@ class OpenKernels:
             general = Substitution.of(plain)(renamed_work(work, numbered.__getitem__))
             if (key := (general, always_round)) not in self._templates:
                 assert isinstance(general, Kernel | Bundle)
-                own = tuple(
-                    classifier(x, _kernels(general)) for x in dimensions_of([*plain.values()])
-                )
+                own = tuple(classifiers(dimensions_of([*plain.values()]), _kernels(general)))
                 self._templates[key] = _Template(general, always_round, own)
             self._uses[work, always_round] = _Use(self._templates[key], buffers, dimensions)
         return self._uses[work, always_round]

@@ -34,8 +34,8 @@ class Ranges(NamedTuple):
     ratio: int
 
 
-HELD_ROW = Ranges(32, 2)  # Registers are set aside for the longest row of the class.
-REDUCED_ROW = Ranges(32, 4)  # The length decides how many threads should share a row.
+HELD_ROW = Ranges(8, 2)  # Registers are set aside for the longest row of the class.
+REDUCED_ROW = Ranges(8, 4)  # The length decides how many threads should share a row.
 OTHER = Ranges(4, 8)
 
 
@@ -69,18 +69,38 @@ class Classifier(NamedTuple):
         return SizeClass(max(least, self.of.least), most, step)
 
 
-def classifier(of: Dimension, kernels: Sequence[Kernel]) -> Classifier:
-    ranges, vector = OTHER, 1
+def classifiers(dimensions: Sequence[Dimension], kernels: Sequence[Kernel]) -> list[Classifier]:
+    vectors = _vectors(kernels)
+
+    def steps(vector: int) -> tuple[int, ...]:
+        return tuple(dict.fromkeys([vector, min(vector, SHORT_VECTOR), 1]))
+
+    return [Classifier(x, _ranges(x, kernels), steps(vectors.get(x, 1))) for x in dimensions]
+
+
+def _ranges(of: Dimension, kernels: Sequence[Kernel]) -> Ranges:
+    held = (x for kernel in kernels if kernel.reread or kernel.folds for x in kernel.sweeps)
+    if of in dimensions_in(*(sweep.columns for sweep in held)):
+        return HELD_ROW
+    reduced = (x.columns for kernel in kernels for x in kernel.reductions)
+    return REDUCED_ROW if of in dimensions_in(*reduced) else OTHER
+
+
+def _vectors(kernels: Sequence[Kernel]) -> dict[Dimension, int]:
+    """The dimensions whose alignment matters, each with the lanes of a full vector.
+
+    Where both `length` and `batch * length` must be aligned, `length` alone is told apart.
+    """
+    needs = set()
     for kernel in kernels:
-        if of in dimensions_in(*(sweep.columns for sweep in kernel.sweeps)):
-            if kernel.reread or kernel.folds:
-                ranges = HELD_ROW
-            elif ranges is OTHER and of in dimensions_in(*(x.columns for x in kernel.reductions)):
-                ranges = REDUCED_ROW
         lanes = VECTOR_BYTES // min(x.dtype.itemsize for x in (*kernel.inputs, *kernel.outputs))
-        if any(of in dimensions_in(n) and not divides(lanes, n) for n in _pitches(kernel)):
-            vector = max(vector, lanes)
-    return Classifier(of, ranges, tuple(dict.fromkeys([vector, min(vector, SHORT_VECTOR), 1])))
+        needs |= {(pitch, lanes) for pitch in _pitches(kernel)}
+    vectors: dict[Dimension, int] = {}
+    for pitch, lanes in sorted(needs, key=lambda x: (len(dimensions_in(x[0])), -x[1], str(x[0]))):
+        aligned = substituted(pitch, {each: each.size * k for each, k in vectors.items()})
+        if not divides(lanes, aligned):
+            vectors |= {x: max(vectors.get(x, 1), lanes) for x in dimensions_in(pitch)}
+    return vectors
 
 
 def _pitches(kernel: Kernel) -> Iterator[int]:
