@@ -11,6 +11,7 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, breadth_first, upstream
 from eqsat._core.ir.interpreter import constant_value, evaluate
+from eqsat._core.ir.shape_arithmetic import last_and_largest
 from eqsat._core.substitution import Substitution
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime.cuda.backend import is_gpu_array
@@ -21,12 +22,13 @@ class Signature:
         self._inputs = list(zip(graph.input_names, graph.inputs, strict=True))
         self._table_sizes = _table_sizes(graph)
         self._computed = [node for node in self._table_sizes if node.operands and _is_cheap(node)]
-        self._by_sizes = [node for node in self._table_sizes if _follows_sizes(node)]
+        self._by_sizes = {x: last_and_largest(x) for x in self._table_sizes if _follows_sizes(x)}
 
     def at(self, sizes: Substitution) -> "Signature":
         """That of a graph with open dimensions, once they have values, which it checks."""
-        for node in self._by_sizes:
-            ops.check_positions(constant_value(sizes(node)), sizes(self._table_sizes[node]))
+        for node, last in self._by_sizes.items():
+            positions = constant_value(sizes(node)) if last is None else np.array([sizes(last)])
+            ops.check_positions(positions, sizes(self._table_sizes[node]))
         other = copy.copy(self)
         other._inputs, other._computed = sizes(self._inputs), sizes(self._computed)
         kept = (*(node for _, node in self._inputs), *self._computed)

@@ -14,6 +14,7 @@ from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.open_plan import OpenPlan
 from eqsat._core.plan.plan import Plan
 from eqsat._core.substitution import Substitution
+from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import EqsatError, ShapeError
 from eqsat._onnx.importer import OpenModel
 from eqsat._program import Program
@@ -36,7 +37,7 @@ class OpenProgram(Program):
         self, variants: list[Variant], backend: str, source: "_Source | None" = None
     ) -> None:
         self._variants, self._backend, self._source = variants, backend, source
-        self._known: dict[Shapes, tuple[Variant, Program]] = {}
+        self._known: dict[Shapes, tuple[Variant, Program]] = BoundedDict(MAX_SHAPES)
         self._lock = threading.Lock()
         if source:
             self._declared = source.model.shapes
@@ -93,8 +94,6 @@ class OpenProgram(Program):
                     self._known.clear()
                 self._variants.append(variant)
                 found = variant, variant.at(shapes)
-            if len(self._known) >= MAX_SHAPES:
-                del self._known[next(iter(self._known))]
             assert isinstance(found[1], Program)
             return self._known.setdefault(shapes, (found[0], found[1]))
 
@@ -151,7 +150,12 @@ class _Source:
 
     def variant(self, patterns: Sequence[Shape], examples: Shapes | None) -> Variant:
         graph = generalised(self.model.trace, patterns, examples)
-        return Variant.planned(graph, self._settings, self._backend)
+        try:
+            return Variant.planned(graph, self._settings, self._backend)
+        except UndecidedError:  # Some op has no kernel for open sizes.
+            if examples is None:
+                raise
+        return Variant.planned(self.model.trace(examples), self._settings, self._backend)
 
 
 def _fits(found: tuple[Variant, Program | Mismatch]) -> bool:

@@ -10,6 +10,7 @@ from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.open_plan import OpenPlan
 from eqsat._core.plan.plan import Plan
 from eqsat._core.substitution import Substitution
+from eqsat._core.support.bounded import BoundedDict
 from eqsat._inputs import Signature
 from eqsat._open_executors import OpenExecutors, open_executors
 from eqsat._program import Program
@@ -25,7 +26,7 @@ class Variant:
     def __init__(self, graph: Graph, plan: Plan | OpenPlan, backend: str, threads: int | None):
         self.graph, self.plan, self.backend, self.threads = graph, plan, backend, threads
         self.patterns = [x.shape for x in graph.inputs]
-        self._known: dict[tuple[Shape, ...], Program] = {}
+        self._known: dict[tuple[Shape, ...], Program] = BoundedDict(MAX_SHAPES)
         self._lock = threading.RLock()
 
     @staticmethod
@@ -50,8 +51,6 @@ class Variant:
         if isinstance(values := matched(self.patterns, shapes), Mismatch):
             return values
         with self._lock:
-            if len(self._known) >= MAX_SHAPES:
-                del self._known[next(iter(self._known))]
             if isinstance(self.plan, Plan):
                 program = Program(self.graph, self.plan, self.backend, self.threads)
             else:

@@ -74,6 +74,15 @@ class Target(ABC, Generic[P, F]):
     def check_features(self, counted: F) -> None:
         """Raises an `EqsatError` for features from a file that the models could not price."""
 
+    # If so, its code for an open size assumes no alignment, and so it is priced at odd sizes.
+    ignores_alignment = False
+
+    def transferred(self, other: Any, kernel: Kernel, best: Any) -> Any:
+        """A schedule for `kernel` whose code is that of `other`, which is for it at other sizes.
+
+        None if there is none. `best` is the kernel's own choice.
+        """
+
     # What is a quick bound, for pruning?
 
     @abstractmethod

@@ -17,6 +17,7 @@ from eqsat._core.ir.requirements import Refinement, RequirementError, assumed
 from eqsat._core.substitution import Substitution
 from eqsat._core.support.errors import ShapeError
 
+ROUND_SAMPLE = 2**10 * 3**2 * 5 * 7  # With no example, a size is taken to be large and to divide.
 MAX_REFINEMENTS = 32  # After so many, each question fixes a dimension.
 
 Values: TypeAlias = dict[Dimension, int]
@@ -99,8 +100,7 @@ def generalised(
     `examples`. With none, `UndecidedError` says that some dimension needs its value.
     """
     for rounds in range(1 << 16):
-        if examples is not None:
-            patterns = _sampled(patterns, examples)
+        patterns = _sampled(patterns, examples)
         try:
             graph = trace(patterns)
             for size in {size for node in graph.nodes for size in node.shape}:
@@ -135,7 +135,9 @@ def _refinement(
     return {fixed: fixed.sample}
 
 
-def _sampled(patterns: Sequence[Shape], examples: Sequence[Shape]) -> Sequence[Shape]:
+def _sampled(patterns: Sequence[Shape], examples: Sequence[Shape] | None) -> Sequence[Shape]:
+    if examples is None:
+        return Substitution(lambda each: each.sampled_at(ROUND_SAMPLE))(list(patterns))
     values = matched(patterns, examples)
     assert not isinstance(values, Mismatch), "the patterns were made to fit"
     return Substitution(lambda each: each.sampled_at(values[each]))(list(patterns))

@@ -17,6 +17,7 @@ from eqsat._core.support.dag import postorder
 
 _T = TypeVar("_T")
 
+_DEEP = Node | kernel.Scalar
 _WITHOUT_SIZES = ops.Constant | ops.Rowwise | ops.Opaque | Number | Reduction | type
 
 
@@ -36,10 +37,10 @@ class Substitution:
         return Substitution(lambda each: values.get(each, each.size))
 
     def __call__(self, x: _T) -> _T:
-        if isinstance(x, int | str | None):
+        if type(x) is int or x is None:
             return x
         if id(x) not in self._made:
-            is_deep = isinstance(x, Node | kernel.Scalar)
+            is_deep = isinstance(x, _DEEP)
             parts: Any = postorder([x], self._new_operands) if is_deep else [x]
             for part in parts:
                 self._made[id(part)] = part, self._rebuilt(part)
@@ -51,7 +52,7 @@ class Substitution:
 
     def _rebuilt(self, x: Any) -> Any:
         if isinstance(x, Size):
-            return sizes.substituted(x, {each: self._value_of(each) for each in x.dimensions})
+            return sizes.evaluated(x, self._value_of)
         if isinstance(x, Index):
             return weighted([(self._atom(a), self(k)) for a, k in x.terms], self(x.offset))
         if isinstance(x, Node):

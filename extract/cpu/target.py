@@ -1,8 +1,11 @@
 """The CPU's answers to what extraction asks of a target."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from eqsat._core.cpu.axes import domain_of
+from eqsat._core.cpu.nest import longest
 from eqsat._core.cpu.reuse import instructions
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops
 from eqsat._core.egraph.factors import Factors
@@ -58,9 +61,18 @@ class Cpu(Target[CpuDevice, CpuFeatures]):
     )
     sector_bytes = LINE_BYTES
     is_arithmetic_costly = True
+    ignores_alignment = True
 
     def schedules(self, kernel: Kernel, device: CpuDevice) -> Iterator[Loops]:
         return schedules(kernel, device)
+
+    def transferred(self, other: Loops, kernel: Kernel, best: Loops) -> Loops | None:
+        """A tiling names its axis by a stride, which may be another at another size."""
+        domain = domain_of(kernel)
+        axes = {(a.of == "r", a.stride) for a in (*domain.rows, *domain.columns[longest(kernel)])}
+        suits = other.prefetches == best.prefetches and other.streams <= best.streams
+        fits = all((x.on_rows, x.stride) in axes for x in (other.vector, other.jam) if x)
+        return replace(other, chunks=best.chunks) if fits and suits else None
 
     def features(self, kernel: Kernel, schedule: Loops, device: CpuDevice) -> CpuFeatures:
         return features(kernel, schedule)

@@ -89,6 +89,15 @@ class Pricer:
         kernels = (part for part in parts if isinstance(part, Kernel))
         return replace(step, work=work, segments=tuple(map(Segment, kernels, schedules)))
 
+    def with_schedule_like(self, best: Step, other: Hashable) -> Step | None:
+        """A kernel's step, with the code that `other` gives it at another size, if that serves."""
+        ((kernel, own),) = best.segments
+        known = self.sampled(kernel)
+        if (schedule := self.target.transferred(other, known, own)) is None:
+            return None
+        counted = self.target.features(renumbered(known), schedule, self.device)
+        return self._step(kernel, (Segment(kernel, schedule),), counted)
+
     def _priced_alike(self, kernel: Kernel) -> Step:
         """Looked up on buffers numbered from 0, so that kernels which are alike share the work."""
         if (plain := renumbered(kernel)) not in self._alike:

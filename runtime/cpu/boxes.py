@@ -43,6 +43,9 @@ class Box:
         new = dict(self.coordinates) | {axis: _substituted(self[axis], ((axis.name, to),))}
         return replace(self, coordinates=tuple(new.items()))
 
+    def part(self, axis: Axis, start: int, stop: int) -> Box:
+        return self.moved(axis, variable(axis.name, stop - start) + start)
+
     def place(self, index: Index) -> Index:
         return _substituted(index, self._wholes)
 
@@ -80,26 +83,23 @@ class Span(NamedTuple):
     steps: int
 
 
-def spans(
-    box: Box, axis: Axis, counter: str, *extents: int, tail: int = 0, least: int = 1
-) -> Iterator[Span]:
+def spans(box: Box, axis: Axis, counter: str, *extents: int, lanes: int = 0) -> Iterator[Span]:
     """Steps of the first extent, and then one for the multiples of each smaller one left.
 
-    Code needs its extent, so what is left of an open size goes in as many steps as it takes: of
-    each smaller extent, of `tail`, and of `least`, which divides it.
+    Code needs to know its extent, so what is left of an open size takes as many steps of each
+    smaller one as it must. If vectors of so many `lanes` lie along the axis, the last is masked.
     """
     start, size = 0, box.extent(axis)
-    is_known = not is_open(size)
-    tails = (
-        [1] if is_known else [tail] * (least < tail < extents[-1] and tail % least == 0) + [least]
-    )
-    for number, unit in enumerate(dict.fromkeys((*extents, *tails))):
+    units = [*extents, lanes] if lanes and is_open(size) else [*extents, 1]
+    for number, unit in enumerate(dict.fromkeys(units)):
         whole = (size - start) // unit * unit
         if whole != 0:
             extent = whole if number and not is_open(whole) else unit
             at = variable(counter, whole // extent) * extent + variable(axis.name, extent) + start
             yield Span(box.moved(axis, at), counter, whole // extent)
         start += whole
+    if start != size:
+        yield _rest(box, axis, counter, start)
 
 
 def blocks(box: Box, axis: Axis, counter: str, extent: int) -> Iterator[Span]:
@@ -109,9 +109,13 @@ def blocks(box: Box, axis: Axis, counter: str, extent: int) -> Iterator[Span]:
         at = variable(counter, steps) * extent + variable(axis.name, extent)
         yield Span(box.moved(axis, at), counter, steps)
     if left != 0:
-        yield Span(
-            box.moved(axis, variable(axis.name, left) + steps * extent), counter, smaller(left, 1)
-        )
+        yield _rest(box, axis, counter, steps * extent)
+
+
+def _rest(box: Box, axis: Axis, counter: str, start: int) -> Span:
+    """One step, unless nothing is left."""
+    size = box.extent(axis)
+    return Span(box.part(axis, start, size), counter, smaller(size - start, 1))
 
 
 class Seams:
@@ -134,8 +138,8 @@ class Seams:
             inside = (cut for cut in cuts if _is_inside(cut, size) and divides(unit, cut))
             if (cut := next(inside, None)) is not None and open_cuts < MAX_OPEN_CUTS:
                 open_cuts += is_open(cut, size)
-                pending.append(piece.moved(axis, variable(axis.name, size - cut) + cut))
-                pending.append(piece.moved(axis, variable(axis.name, cut)))
+                pending.append(piece.part(axis, cut, size))
+                pending.append(piece.part(axis, 0, cut))
             elif (spent := spent + len(live)) > box.budget:
                 return [box]
             else:

@@ -107,17 +107,19 @@ class _Tasks(NamedTuple):
         if not (kernel.folds or is_inside):
             roots, body = [store.value for store in kernel.stores], nest.bodies[longest(kernel)]
             pieces = Seams(roots, kernel.stores, body.vector, body.group).pieces(box, axis)
-        # The tiles of a strip of rows must be alike, so a last short one is a task of its own.
-        counter, is_vector = f"{axis.name}_task", axis == nest.bodies[1].vector
-        own = (
-            span
-            for piece in pieces
-            for span in (
-                blocks(piece, axis, counter, tile * strip)
-                if is_map(kernel) or kernel.folds
-                else spans(piece, axis, counter, tile * strip, tile, tail=lanes * is_vector)
-            )
-        )
+        counter, own = f"{axis.name}_task", list[Span]()
+        for piece in pieces:
+            # The tiles of a strip of rows must be alike, so a last short one is a task of its own.
+            size = piece.extent(axis)
+            alike = size if is_map(kernel) or kernel.folds else size // tile * tile
+            if alike != 0:
+                own += blocks(piece.part(axis, 0, alike), axis, counter, tile * strip)
+            if alike != size:
+                rest, masked = (
+                    piece.part(axis, alike, size),
+                    lanes * (axis == nest.bodies[1].vector),
+                )
+                own += spans(rest, axis, counter, tile, lanes=masked)
         branches = [(span, _Tasks.of(kernel, nest, lanes, span.box, loops[1:])) for span in own]
         return _Tasks(box, branches, sum(span.steps * inner.total for span, inner in branches))
 

@@ -1,6 +1,5 @@
 """The `cpu` back end: runs all of a plan's steps in one native call."""
 
-import contextlib
 import itertools
 import os
 import weakref
@@ -112,9 +111,8 @@ class CpuExecutor:
         return ceil_div(most, 2 * LINE_BYTES) * 2 * LINE_BYTES
 
     def _chunks(self, job: Job) -> int:
-        return min(
-            *map(self._known, (job.chunks, job.routine.tasks)), self._threads * CHUNKS_PER_THREAD
-        )
+        most = self._threads * CHUNKS_PER_THREAD
+        return min(self._known(job.chunks), self._known(job.routine.tasks), most)
 
     def _team(self, jobs: Sequence[Job]) -> int:
         return min(self._threads, max([1, *map(self._chunks, jobs)]))
@@ -181,27 +179,28 @@ class SizedExecutor(CpuExecutor):
         self._workspaces: dict[int, _CpuWorkspace] = {}  # By the address of the block.
 
     def directly(self, arrays: tuple[Any, ...]) -> tuple[Array, ...] | None:
-        outputs = tuple([make() for make in self.makers])
-        with self._turn() as workspace:
-            return outputs if workspace.on_arrays(arrays, outputs) else None
+        outputs, (block, workspace) = tuple([make() for make in self.makers]), self._taken()
+        has_run = workspace.on_arrays(arrays, outputs)
+        self._blocks.append(block)
+        return outputs if has_run else None
 
     def at(self, addresses: Sequence[int]) -> None:
-        with self._turn() as workspace:
-            workspace.on_addresses(*addresses)
+        block, workspace = self._taken()
+        workspace.on_addresses(*addresses)
+        self._blocks.append(block)
 
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[_CpuWorkspace]:
-        block = None
-        with contextlib.suppress(IndexError):
+    def _taken(self) -> tuple[Block, _CpuWorkspace]:
+        try:
             block = self._blocks.pop()
+        except IndexError:
+            block = None
         if block is None or block.size < self._block_bytes:
             block = Block(size_class(self._block_bytes))
         if (workspace := self._workspaces.get(block.address)) is None:
             # It must not keep the block alive, for a larger one may replace that.
             workspace = self._workspace(self._jobs, weakref.proxy(block))
             self._workspaces[block.address] = workspace
-        yield workspace
-        self._blocks.append(block)
+        return block, workspace
 
     def forget_workspaces(self) -> None:
         self._workspaces.clear()

@@ -72,8 +72,7 @@ def jobs_of(
     def launch(kernel: Kernel, schedule: Hashable, number: int) -> Job:
         assert isinstance(schedule, Loops), "the plan is for another target"
         plain, points = renumbered(kernel), kernel.rows * longest(kernel)
-        distance = schedule.prefetches and sampled(longest(kernel))
-        if (key := (plain, replace(schedule, chunks=1), distance)) not in routines:
+        if (key := (plain, replace(schedule, chunks=1))) not in routines:
             own = tuned(plain) if values else plain
             routines[key] = generate(own, schedule, plan.always_round, isa)
         chunks = schedule.chunks * points // max(sampled(points), 1)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eqsat._core.cpu.schedule import LINE_BYTES, MIN_STREAMED_ALIGNMENT
-from eqsat._core.index.expressions import Atom, Clamp, Index, Quotient, Variable
+from eqsat._core.index.expressions import Atom, Clamp, Index, Quotient, Variable, variable
 from eqsat._core.index.proofs import at_least, less
 from eqsat._core.index.sizes import is_open, magnitude, terms_of
 from eqsat._core.substitution import dimensions_of
@@ -59,10 +59,13 @@ class MemoryWriter:
         return self._evaluated(index, (U32 if is_small else U64).of(self.lanes)).to(U64)
 
     def first_lanes(self, count: int) -> Value:
+        if is_open(count):
+            return self.function.vector(U32, range(self.lanes)) < count
         return self.function.vector(BIT, [lane < count for lane in range(self.lanes)])
 
     def load(self, array: BufferAddress, accesses: Sequence[VectorAccess]) -> list[Value]:
         found: dict[VectorAccess, Value] = {}
+        found |= {x: self._masked_load(array, x) for x in accesses if is_open(x.active)}
         for base, group in _by_base(accesses).items():
             offsets = [_offsets(access) for access in group]
             if base is not None and all(len(set(own)) == 1 for own in offsets):
@@ -92,6 +95,8 @@ class MemoryWriter:
         line_starts: Sequence[Index] = (),
     ) -> None:
         """With indices at which cache lines are known to start, it stores past the caches."""
+        for access in (access for access in values if is_open(access.active)):
+            self._masked_store(array, access, values[access])
         for base, group in _by_base(values).items():
             offsets = [_offsets(access) for access in group]
             if base is not None and (runs := self._covering(offsets, allows_gaps=False)):
@@ -129,6 +134,10 @@ class MemoryWriter:
 
     def _atom(self, atom: Atom, type: Type) -> Value:
         if isinstance(atom, Variable) and atom.name == LANE:
+            if is_open(atom.size):
+                return self.function.vector(type, range(self.lanes)).intrinsic(
+                    "umin", atom.size - 1
+                )
             return self.function.vector(type, [min(i, atom.size - 1) for i in range(self.lanes)])
         if type.lanes and (isinstance(atom, Variable) or LANE not in atom.of.sizes):
             return self._atom(atom, U64).to(type).splat(self.lanes)
@@ -160,13 +169,34 @@ class MemoryWriter:
                 runs.append(_Run(offset, 1))
         return runs if len(runs) <= max(len(wanted) / MIN_ELEMENTS_PER_RUN, len(offsets)) else []
 
+    def _masked_load(self, array: BufferAddress, access: VectorAccess) -> Value:
+        if LANE not in access.at.sizes:
+            return self._address(array, access.at).load(array.element).splat(self.lanes)
+        if (start := _dense_from(access)) is None:
+            return self.gather(array, self.vector(access.at), access.active)
+        return self._load_lanes(array.element, self._address(array, start), access.active)
+
+    def _masked_store(self, array: BufferAddress, access: VectorAccess, x: Value) -> None:
+        if (start := _dense_from(access)) is None:
+            self._scatter(array, access, x)
+        else:
+            self._store_lanes(self._address(array, start), x, access.active)
+
+    def _load_lanes(self, element: Type, at: Value, count: int) -> Value:
+        type = element.of(self.lanes)
+        rest = self._alignment(type), self.first_lanes(count), self.function.constant(type, 0)
+        return self.function.call(type, f"@llvm.masked.load.{type.suffix}.p0", at, *rest)
+
+    def _store_lanes(self, at: Value, x: Value, count: int) -> None:
+        rest = self._alignment(x.type), self.first_lanes(count)
+        self.function.call(VOID, f"@llvm.masked.store.{x.type.suffix}.p0", x, at, *rest)
+
     def _load_run(self, array: BufferAddress, start: Index, length: int) -> Value:
         type, at = array.element.of(self.lanes), self._address(array, start)
         if length == self.lanes or at_least(array.size, start.high + self.lanes):
             return at.load(type)
         if self.isa.has_avx512:
-            rest = self._alignment(type), self.first_lanes(length), self.function.constant(type, 0)
-            return self.function.call(type, f"@llvm.masked.load.{type.suffix}.p0", at, *rest)
+            return self._load_lanes(array.element, at, length)
         part = at.load(type.of(length))
         return part.shuffle(part.like(0), [min(lane, length) for lane in range(self.lanes)])
 
@@ -184,8 +214,7 @@ class MemoryWriter:
         if alignment >= MIN_STREAMED_ALIGNMENT:
             self._stream(at, x, length, alignment // array.element.bytes, array.element)
         elif length & (length - 1) and self.isa.has_avx512:
-            rest = self._alignment(x.type), self.first_lanes(length)
-            self.function.call(VOID, f"@llvm.masked.store.{x.type.suffix}.p0", x, at, *rest)
+            self._store_lanes(at, x, length)
         else:
             at.store(part)
 
@@ -213,6 +242,12 @@ def divisor(index: Index) -> int:
     return math.gcd(*(k for size in sizes for _, k in terms_of(size)))
 
 
+def _dense_from(access: VectorAccess) -> Index | None:
+    """Where its first lane lies, if the others follow side by side."""
+    start = access.at - variable(LANE, access.active)
+    return None if LANE in start.sizes else start
+
+
 def _in_order(offsets: Iterable[Iterable[int]]) -> list[int]:
     """Those that lie at known distances from each other are neighbours."""
 
@@ -224,9 +259,12 @@ def _in_order(offsets: Iterable[Iterable[int]]) -> list[int]:
 
 
 def _by_base(accesses: Iterable[VectorAccess]) -> dict[Index | None, list[VectorAccess]]:
-    """By the part of the index that all lanes share, or under None if the rest is no constant."""
+    """By the part of the index that all lanes share, or under None if the rest is no constant.
+
+    Those with an open count of lanes are left out.
+    """
     groups: dict[Index | None, list[VectorAccess]] = {}
-    for access in dict.fromkeys(accesses):
+    for access in dict.fromkeys(x for x in accesses if not is_open(x.active)):
         shared = tuple(term for term in access.at.terms if not _is_known_by_lane(term[0]))
         is_constant = not any(LANE in _variables(atom) for atom, _ in shared)
         groups.setdefault(Index(shared, 0) if is_constant else None, []).append(access)

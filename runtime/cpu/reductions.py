@@ -74,7 +74,7 @@ class Accumulator:
         if self._kind.finds_position:
             column = tile.boxes[place].place(variable("c", self.reduction.columns))
             found += (memory.vector(column).to(self._start[1].type),)
-        if tile.vector.of == "c" and tile.active[place] < memory.lanes:
+        if tile.vector.of == "c" and tile.active[place] != memory.lanes:
             is_active = memory.first_lanes(tile.active[place])
             return tuple(map(is_active.select, found, self._start))
         return found

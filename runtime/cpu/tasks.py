@@ -15,7 +15,7 @@ from eqsat._core.cpu.schedule import (
 )
 from eqsat._core.cpu.streams import can_stream, peeled_store, prefetches
 from eqsat._core.index.expressions import ZERO, Index, ravel, variable
-from eqsat._core.index.sizes import is_open
+from eqsat._core.index.sizes import divides, is_open, larger, smaller, typical
 from eqsat._core.plan.kernel import Immediate, Kernel, Scalar, Store, Sweep
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.integers import ceil_div
@@ -86,7 +86,11 @@ class TaskWriter:
     def _rows(self, box: Box) -> None:
         vector = self._nest.bodies[1].vector
         extent = next((loop.tile for loop in self._nest.outer if loop.axis == vector), 0)
-        self._strip = next(spans(box, vector, "strip", extent)) if extent else Span(box, "strip", 1)
+        size = box.extent(vector) if extent else 1
+        is_whole = not extent or (is_open(size) and not divides(extent, size))  # One masked vector.
+        self._strip = (
+            Span(box, "strip", 1) if is_whole else next(spans(box, vector, "strip", extent))
+        )
         self._task = box
         kept = kept_values(self._kernel, self._schedule)
         for sweep in self._kernel.sweeps:
@@ -195,8 +199,8 @@ class TaskWriter:
         for piece in Seams(sweep.results, sweep.stores, body.vector, body.group).pieces(box, axis):
             is_plain = len(loops) == 1 and (axis, None, 1) == (body.vector, body.jam, body.group)
             for part in self._peeled(piece, loops[0], sweep) if is_plain else [piece]:
-                tail, least = (self._memory.lanes, body.group) if axis == body.vector else (0, 1)
-                for span in spans(part, axis, f"{axis.name}_step", extent, tail=tail, least=least):
+                lanes = max(self._memory.lanes, body.group) * (axis == body.vector)
+                for span in spans(part, axis, f"{axis.name}_step", extent, lanes=lanes):
                     with self._entered(span) as inner:
                         self._loops(inner, loops[1:], body, sweep, write)
 
@@ -211,16 +215,15 @@ class TaskWriter:
         start = box.moved(axis, ZERO).place(store.layout) if store else ZERO
         if (
             not store
-            or is_open(size)
-            or size < MIN_PEELED_LINES * per_line + tile
+            or typical(size) < MIN_PEELED_LINES * per_line + tile
             or divisor(start) * store.buffer.dtype.itemsize % MIN_STREAMED_ALIGNMENT == 0
             or box.place(store.layout) - start is not variable(axis.name, size)
         ):
             yield box
             return
-        middle, shift = (size - per_line + 1) // tile * tile, variable("shift", per_line)
+        middle, shift = larger(size - per_line + 1, 0) // tile * tile, variable("shift", per_line)
         self._line_starts = []
-        yield box.moved(axis, variable(axis.name, per_line))
+        yield box.moved(axis, variable(axis.name, smaller(size, per_line)))
         self._memory.counters["shift"] = -self._memory.scalar(start) % per_line
         self._line_starts = [ZERO, start + shift]
         yield box.moved(axis, variable(axis.name, middle) + shift)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from eqsat._core.cpu.axes import Axis
 from eqsat._core.cpu.signs import function_of
 from eqsat._core.index.expressions import Index, constant, variable
+from eqsat._core.index.sizes import is_open
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Cast, Map
 from eqsat._core.plan.kernel import (
@@ -79,11 +80,12 @@ class Tile:
         self.context, self.vector, self.jam, self._sources = context, vector, jam, sources
         self._memory, lanes, length = context.memory, context.memory.lanes, box.extent(vector)
         self.boxes: dict[Place, Box] = {}
-        self.active: dict[Place, int] = {}  # The lanes in use.
+        self.active: dict[Place, int] = {}  # The lanes in use. An open count is below a vector's.
         for i in range(box.extent(jam) if jam else 1):
             line = box.moved(jam, constant(i)) if jam else box
-            for first in range(0, length, lanes):
-                active = self.active[Place(i, first)] = min(lanes, length - first)
+            for first in [0] if is_open(length) else range(0, length, lanes):
+                active = length if is_open(length) else min(lanes, length - first)
+                self.active[Place(i, first)] = active
                 self.boxes[Place(i, first)] = line.moved(vector, variable(LANE, active) + first)
 
     def row_of(self, place: Place) -> Place:

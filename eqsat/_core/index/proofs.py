@@ -26,16 +26,23 @@ def _is_never_negative(size: Size) -> bool:
     """Replaces one factor after another by its bounds, the most deeply nested first."""
     if size.typical < 0:
         return False
-    factor = max(size.factors, key=lambda factor: (factor.depth, factor.key))
+    factors = sorted(size.factors, key=lambda factor: (factor.depth, factor.key), reverse=True)
+    # n // 192 is (n // 64) // 3, which says more about the two together than n does.
+    related = ((x, found) for x in factors for y in factors if (found := x.as_quotient_of(y)))
+    factor, quotient = next(related, (factors[0], None))
     slope, rest = size.linear_in(factor)
+    lower, upper = factor.lower_bounds, factor.upper_bounds
+    if quotient:
+        of, by = quotient
+        lower, upper = [(of - by + 1, by), *lower], [(of, by), *upper]
 
     def holds_at(bound: int, divisor: int = 1) -> bool:
         """With `bound / divisor` for the factor. An integer above -1 is not negative."""
         return at_least(slope * bound + rest * divisor, 1 - divisor)
 
-    if at_least(slope, 0) and any(holds_at(*bound) for bound in factor.lower_bounds):
+    if at_least(slope, 0) and any(holds_at(*bound) for bound in lower):
         return True
-    if at_least(0, slope) and any(holds_at(*bound) for bound in factor.upper_bounds):
+    if at_least(0, slope) and any(holds_at(*bound) for bound in upper):
         return True
     is_linear = isinstance(slope, int) or factor not in slope.factors
     return is_linear and bool(factor.extremes) and all(map(holds_at, factor.extremes))

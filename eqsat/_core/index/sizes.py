@@ -50,6 +50,10 @@ class Factor(metaclass=Interned):
     def at(self, value_of: Callable[[Dimension], int]) -> int:
         raise NotImplementedError
 
+    def as_quotient_of(self, other: Factor) -> tuple[int, int] | None:
+        """The other as a size, and the integer above 1 that divides it to give this one."""
+        return None
+
     def __repr__(self) -> str:
         return self.key[1]
 
@@ -101,8 +105,15 @@ class Floor(_Compound):
         self.upper_bounds = [(a, b)]
 
     def at(self, value_of: Callable[[Dimension], int]) -> int:
-        a, b = (_at(x, value_of) for x in self.operands)
+        a, b = (evaluated(x, value_of) for x in self.operands)
         return 0 if b == 0 else a // b  # What divides by 0 is empty, and its size unused.
+
+    def as_quotient_of(self, other: Factor) -> tuple[int, int] | None:
+        if other is self or not isinstance(other, Floor):
+            return None
+        (a, b), (c, d) = self.operands, other.operands
+        times, left = _divided(c * b, a * d)
+        return (_of(other), times) if left == 0 and not is_open(b, d, times) and times > 1 else None
 
 
 class Minimum(_Compound):
@@ -111,7 +122,7 @@ class Minimum(_Compound):
         self.lower_bounds, self.upper_bounds, self.extremes = [], [(a, 1), (b, 1)], (a, b)
 
     def at(self, value_of: Callable[[Dimension], int]) -> int:
-        return smaller(*(_at(x, value_of) for x in self.operands))
+        return smaller(*(evaluated(x, value_of) for x in self.operands))
 
 
 Monomial: TypeAlias = tuple[Factor, ...]
@@ -237,11 +248,11 @@ class Size(_Integer, metaclass=Interned):
 
     @cached_property
     def typical(self) -> int:
-        return _at(self, lambda dimension: dimension.sample)
+        return evaluated(self, lambda dimension: dimension.sample)
 
     @cached_property
     def magnitude(self) -> int:
-        return _at(self, lambda _: _HUGE)
+        return evaluated(self, lambda _: _HUGE)
 
     def linear_in(self, factor: Factor) -> tuple[int, int]:
         """As `slope * factor + rest`."""
@@ -287,7 +298,7 @@ def dimensions_in(*sizes: int) -> frozenset[Dimension]:
 
 def substituted(size: int, values: Mapping[Dimension, int]) -> int:
     """The values are integers or other sizes. A dimension that has none stays."""
-    return _at(size, lambda each: values.get(each, each.size))
+    return evaluated(size, lambda each: values.get(each, each.size))
 
 
 def if_positive(size: int, dimensions: Iterable[Dimension] | None = None) -> int:
@@ -347,7 +358,7 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> int:
     return Size(tuple(kept))
 
 
-def _at(size: int, value_of: Callable[[Dimension], int]) -> int:
+def evaluated(size: int, value_of: Callable[[Dimension], int]) -> int:
     if not isinstance(size, Size):
         return size
     total = 0

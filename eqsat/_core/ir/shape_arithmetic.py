@@ -53,22 +53,21 @@ def as_sizes(x: Node) -> Node:
 
 
 def last_and_largest(x: Node, depth: int = 16) -> int | None:
-    """Its last element, if it is never empty, and is made of sequences that rise to that."""
+    """Its last element, if it is never empty, never negative, and nowhere larger than there."""
     if not (depth and x.dtype in _WIDE and at_least(x.type.size, 1)):
         return None
     match x.op:
         case ops.Iota():
             return x.type.size - 1
-        case ops.Fill(number):
+        case ops.Fill(number) if number.value >= 0:
             return int(number.value)
-        case ops.Sizes([size]):
+        case ops.Sizes([size]) if at_least(size, 0):
             return size
         case ops.Reshape() | ops.Broadcast() | ops.Transpose() | ops.Cast():
             return last_and_largest(x.operands[0], depth - 1)
         case ops.Map("add" | "mul" as name):
             a, b = (last_and_largest(each, depth - 1) for each in x.operands)
-            is_scaled = isinstance(x.operands[1].op, ops.Fill) and b is not None and b >= 0
-            if a is not None and b is not None and (name == "add" or is_scaled):
+            if a is not None and b is not None:
                 return a + b if name == "add" else a * b
     return None
 

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import numpy as np
 
 from eqsat._core.index.expressions import strides
-from eqsat._core.index.sizes import UndecidedError, is_open
+from eqsat._core.index.sizes import UndecidedError, dimensions_in, is_open
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import apply, axis_of, carried_as, reshape, widened
 from eqsat._core.ir.dtypes import Array, DType, Shape
@@ -31,7 +31,8 @@ def _checked(positions: Node, size: int) -> Node:
     positions = folded(positions)
     if isinstance(positions.op, ops.Constant | ops.Fill) and not positions.type.is_open:
         ops.check_positions(constant_value(positions), size)
-    elif (last := last_and_largest(positions)) is not None:
+    elif (last := last_and_largest(positions)) is not None and len(dimensions_in(size - last)) < 2:
+        # No bound on one dimension could say it of several, so those are left to each call.
         fault = f"the gather index {last!s} is outside an axis of size {size!s}"
         require_at_least(size, last + 1, fault.__str__)
     return positions

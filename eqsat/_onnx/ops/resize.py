@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eqsat._core.index.sizes import is_open
+from eqsat._core.index.sizes import is_open, larger
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import apply, axis_of, carried_as, widened
 from eqsat._core.ir.dtypes import Array
@@ -59,7 +59,12 @@ def _resize(call: Call) -> Node:
         return _empty(x, axes)
     for each in axes:
         length = each.old
+        if is_open(length) and mode == "linear" and each.new != length:
+            y = _linear_on_open_axis(call, y, each, "asymmetric" if call.opset < 11 else transform)
+            continue
         if is_open(length):  # It may only be repeated, and a short axis shows whether it is.
+            if each.scale < 1:
+                _require_known(length)
             each = each._replace(old=3, new=int(3 * each.scale))
         axis, old, new, scale = each
         require_foldable(8 * new)
@@ -105,16 +110,20 @@ def _axes(call: Call) -> list[_Axis]:
         )
     if not sizes:
         scales = list(map(_intended, factors))
-        sizes = [
-            old * int(factor) if is_open(old) and factor % 1 == 0 else int(np.float32(old * factor))
-            for old, factor in zip(olds, factors, strict=True)
-        ]
+        sizes = list(map(_scaled, olds, factors))
     else:
         scales = list(map(_ratio, sizes, olds))
         if policy != "stretch":
             scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
             sizes = [int(scales[0] * int(old) + Fraction(1, 2)) for old in olds]
     return list(map(_Axis, axes, olds, sizes, scales))
+
+
+def _scaled(old: int, factor: float) -> int:
+    """A runtime multiplies in float32, which is exact for a whole factor or a halving."""
+    up, down = factor.as_integer_ratio()
+    is_exact = down == 1 or (up == 1 and down <= MAX_DENOMINATOR)
+    return old * up // down if is_open(old) and is_exact else int(np.float32(old * factor))
 
 
 def _ratio(new: int, old: int) -> Fraction:
@@ -168,6 +177,29 @@ def _interpolated(call: Call, x: Node, each: _Axis, at: Array, mode: str) -> Nod
     shape = weights.shape + (1,) * (x.rank - each.axis - 1)
     factors = builder.node(ops.Constant(weights.reshape(shape).astype(x.dtype.numpy)))
     return builder.reduce(SUM, apply("mul", picked, factors), [each.axis + 1])
+
+
+def _linear_on_open_axis(call: Call, x: Node, each: _Axis, transform: str) -> Node:
+    """The kernel works out each position, as the fraction `(step * i + start) / unit`."""
+    axis, old, new, scale = each
+    up, down = scale.as_integer_ratio()
+    if transform == "half_pixel_symmetric" or (down > 1 and call.attribute("antialias", 0)):
+        _require_known(old)
+    if transform == "align_corners":
+        step, start, unit = old - 1, 0, larger(new - 1, 1)
+    elif transform == "pytorch_half_pixel" and new <= 1:
+        step, start, unit = 0, 0, 1
+    else:
+        offsets = {"asymmetric": 0, "tf_half_pixel_for_nn": down}
+        step, start, unit = 2 * down, offsets.get(transform, down - up), 2 * up
+    at = apply("add", apply("mul", builder.node(ops.Iota((new,))), step), start)
+    at = apply("min", apply("max", at, 0), (old - 1) * unit)
+    below = apply("div", at, unit)
+    above = apply("min", apply("add", below, 1), old - 1)
+    share = apply("div", builder.cast(apply("sub", at, apply("mul", below, unit)), x.dtype), unit)
+    share = builder.reshape(share, (new,) + (1,) * (x.rank - axis - 1))
+    first, second = (builder.gather(x, positions, axis) for positions in (below, above))
+    return apply("add", apply("mul", first, apply("sub", 1, share)), apply("mul", second, share))
 
 
 @converts("AffineGrid")
