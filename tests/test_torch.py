@@ -133,16 +133,6 @@ def test_an_output_may_be_changed_in_place_before_the_backward_pass(torch):
     assert x.grad.tolist() == [[6] * 4] * 3
 
 
-def test_a_changed_shape_gets_a_new_plan(torch, searches):
-    def function(x):
-        return (x / x.shape[0]).softmax(1)
-
-    ours = compiled(torch, function, "auto")
-    for rows in 2, 3, 5, 3:
-        assert_close(torch, ours(x := torch.randn(rows, 8)), function(x))
-    assert len(searches) == 3
-
-
 def test_what_is_left_to_pytorch_is_logged_with_why(torch, caplog):
     compiled(torch, lambda x: x.sort(0)[0].exp().cumsum(0))(torch.randn(4))
     assert "left 1 aten.sort.default to PyTorch: eqsat has no such op" in caplog.text

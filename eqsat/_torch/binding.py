@@ -14,7 +14,7 @@ from eqsat._torch.aten import name_of
 from eqsat._torch.planning import Planner, RegionPlans
 from eqsat._torch.regions import PREFIX, partitioned
 from eqsat._torch.running import Region
-from eqsat._torch.symbols import Binding, size_of, symbols_in
+from eqsat._torch.symbols import Binding, evaluated, expression_of, size_of, symbols_in
 
 MAX_BINDINGS = 256  # An older one is bound again, with no search.
 
@@ -44,7 +44,7 @@ class Partitioned:
             _log.info("left %d %s to PyTorch: %s", count, op, why)
 
     def at(self, binding: Binding) -> Callable[..., Any]:
-        sizes = [size_of(size, binding) for size in self._sizes]
+        sizes = [evaluated(size, binding) for size in self._sizes]
         added = [*sizes, *(each.at(binding) for each in self._regions)]
         return partial(self._forward, *reversed(added))
 
@@ -89,7 +89,7 @@ class _BoundRegions:
 
 
 def _hoist_sizes(graph: Any, binding: Binding) -> list[Any]:
-    """Makes an argument of each size that the graph computes, and gives their `SymInt`s.
+    """Makes an argument of each size that the graph computes, and gives their expressions.
 
     A tensor whose size is asked for could else not stay inside a region.
     """
@@ -101,7 +101,7 @@ def _hoist_sizes(graph: Any, binding: Binding) -> list[Any]:
             node.replace_all_uses_with(holder := _new_argument(graph, "size"))
             holder.meta["val"] = size
             graph.erase_node(node)
-            sizes.append(size)
+            sizes.append(expression_of(size))
     return sizes
 
 

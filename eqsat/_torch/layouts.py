@@ -9,23 +9,26 @@ from eqsat._core.index.sizes import magnitude
 from eqsat._core.ir import builder, strides
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Node
-from eqsat._torch.symbols import Binding, size_of
+from eqsat._torch.symbols import Binding, evaluated, expression_of
 
 
 class Layout(NamedTuple):
-    """Its sizes and strides may be open."""
+    """Its sizes and strides are integers, open sizes, or SymPy's expressions until `at`."""
 
     dtype: Any  # PyTorch's.
     shape: Shape
     strides: Shape
 
     @staticmethod
-    def of(x: Any, binding: Binding) -> "Layout":
+    def of(x: Any) -> "Layout":
         """Of a tensor, real or fake. A float is passed to kernels as a tensor of rank 0."""
         if isinstance(x, torch.SymFloat):
             return Layout(torch.float64, (), ())
-        shape, steps = (tuple([size_of(n, binding) for n in ns]) for ns in (x.shape, x.stride()))
-        return Layout(x.dtype, shape, steps)
+        return Layout(x.dtype, *(tuple(map(expression_of, ns)) for ns in (x.shape, x.stride())))
+
+    def at(self, binding: Binding) -> "Layout":
+        sizes = (tuple([evaluated(n, binding) for n in ns]) for ns in (self.shape, self.strides))
+        return Layout(self.dtype, *sizes)
 
     @property
     def span(self) -> int:

@@ -61,30 +61,29 @@ class RegionPlans:
         holders = graph.find_nodes(op="placeholder")
         self._holders = [x for x in holders if not isinstance(x.meta["val"], torch.SymInt)]
         self._integers = [x for x in holders if x not in self._holders]
-        self.examples = [x.meta["val"] for x in self._holders]
-        self.results = [node.meta["val"] for node in graph.output_node().args[0]]
+        self._results = [node.meta["val"] for node in graph.output_node().args[0]]
         # Tensors come first, so that regions which are alike number their symbols alike.
         self.symbols: dict[Any, int] = {}
         for node in (*self._holders, *graph.nodes):
             self.symbols |= symbols_in(node.meta.get("val")) if node.op != "output" else {}
-        self.device = self.results[0].device
+        self.inputs = [Layout.of(x.meta["val"]) for x in self._holders]
+        self.outputs, self.device = list(map(Layout.of, self._results)), self._results[0].device
         # The order in which each result's axes are stored. It is the same at all sizes.
-        self.orders = [Layout.of(y, binding).order for y in self.results]
+        self.orders = [y.at(binding).order for y in self.outputs]
         self._variants: list[Variant] = []
         is_tuned = (
-            planner.settings(self.results[0].is_cuda)[1].autotune > 1
+            planner.settings(self._results[0].is_cuda)[1].autotune > 1
         )  # That is for one size.
         self._attempts_left = 0 if is_tuned or not self.symbols else MAX_VARIANTS
         self._programs = BoundedDict[Hashable, Program](MAX_PROGRAMS)
 
-    def foreseen(self, binding: Binding) -> Planned:
+    def foreseen(self, layouts: Sequence[Layout], binding: Binding) -> Planned:
         """For tensors with the strides that PyTorch foresaw."""
         carrier = 0, *(binding[symbol] for symbol in self.symbols)
-        layouts = [Layout.of(x, binding) for x in self.examples]
         if min(carrier[1:], default=0) > 0:
             shapes = carrier, *((x.span,) for x in layouts)
             try:
-                with _arrays.on_gpu_of(self.results):
+                with _arrays.on_gpu_of(self._results):
                     if program := self._open(shapes):
                         return Planned(program, carrier)
             except Exception as error:  # A plan for these sizes is as right.
@@ -96,7 +95,7 @@ class RegionPlans:
         key = *layouts, *(binding[symbol] for symbol in self.symbols)
         if (program := self._programs.get(key)) is None:
             graph = self._converted(layouts, binding, [])
-            with _arrays.on_gpu_of(self.results):
+            with _arrays.on_gpu_of(self._results):
                 found = self._planned(graph).at(tuple(x.shape for x in graph.inputs))
             assert isinstance(found, Program)
             program = self._programs[key] = found
@@ -122,7 +121,7 @@ class RegionPlans:
     def _traced(self, patterns: Sequence[Shape]) -> Graph:
         (carrier,) = patterns
         binding = dict(zip(self.symbols, carrier[1:], strict=True))
-        layouts = [Layout.of(x, binding) for x in self.examples]
+        layouts = [x.at(binding) for x in self.inputs]
         return self._converted(layouts, binding, [builder.placeholder("sizes", DType.U8, carrier)])
 
     def _converted(self, layouts: Sequence[Layout], binding: Binding, first: list[Node]) -> Graph:
@@ -139,4 +138,4 @@ class RegionPlans:
         return Graph((*first, *inputs), outputs, tuple(f"y{i}" for i in range(len(outputs))))
 
     def _planned(self, graph: Graph) -> Variant:
-        return self._planner.variant(graph, self.results[0].is_cuda)
+        return self._planner.variant(graph, self._results[0].is_cuda)

@@ -20,9 +20,9 @@ class Region:
 
     def __init__(self, plans: RegionPlans, binding: Binding) -> None:
         self._plans, self._binding = plans, binding
-        self.expected, self._carrier = plans.foreseen(binding)
-        self._layouts = [Layout.of(x, binding) for x in plans.examples]
-        self._results = [Layout.of(y, binding) for y in plans.results]
+        self._layouts = [x.at(binding) for x in plans.inputs]
+        self._results = [y.at(binding) for y in plans.outputs]
+        self.expected, self._carrier = plans.foreseen(self._layouts, binding)
         self.run: Callable[..., Sequence[Any]] = self._by_dlpack
         native = self.expected._native
         is_dense = all(map(Layout.is_packed, self._results, plans.orders))
@@ -36,7 +36,7 @@ class Region:
             plain = list(map(_conformed, plain, layouts))
         if not all(map(Layout.describes, layouts, plain)):
             # A library call may give other strides than were foreseen, so the real ones count.
-            layouts = [Layout.of(x, {}) for x in plain]
+            layouts = list(map(Layout.of, plain))
             program = self._plans.known(layouts, self._binding)
         elif self._carrier:
             first = [torch.empty(self._carrier, dtype=torch.uint8, device=self._plans.device)]

@@ -33,7 +33,29 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
 
 def size_of(size: Any, binding: Binding) -> int:
     """Of a `SymInt` or an integer."""
-    return _evaluated(size.node.expr, binding) if isinstance(size, torch.SymInt) else int(size)
+    return evaluated(expression_of(size), binding)
+
+
+def expression_of(size: Any) -> Any:
+    """An integer, or SymPy's expression of a `SymInt`. PyTorch simplifies it anew at each read."""
+    return size.node.expr if isinstance(size, torch.SymInt) else int(size)
+
+
+def evaluated(expression: Any, binding: Binding) -> int:
+    if isinstance(expression, int) or expression.is_Integer:
+        return int(expression)
+    if expression.is_Symbol:
+        if expression not in binding:
+            raise NotModelledError("the data decides a shape")
+        return binding[expression]
+    if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
+        return math.prod([evaluated(expression.base, binding)] * int(expression.exp))
+    function = _FUNCTIONS.get(type(expression).__name__)
+    if function and all(operand.is_integer for operand in expression.args):
+        return reduce(function, (evaluated(operand, binding) for operand in expression.args))
+    # Such as a size that was rounded from a float. `int` asks for the value of an open one.
+    values = {each: int(evaluated(each, binding)) for each in expression.free_symbols}
+    return int(expression.xreplace(values))
 
 
 def symbols_in(example: Any) -> dict[Any, int]:
@@ -51,10 +73,7 @@ class Binder:
     """Reads the values of a graph's symbols from the arguments of a call."""
 
     def __init__(self, examples: Sequence[Any]) -> None:
-        self._expressions = [
-            size.node.expr if isinstance(size, torch.SymInt) else size
-            for size in _shapes_in(examples)
-        ]
+        self._expressions = list(map(expression_of, _shapes_in(examples)))
         self._places = {
             each: i for i, each in enumerate(self._expressions) if getattr(each, "is_Symbol", False)
         }
@@ -71,26 +90,9 @@ class Binder:
         binding = {each: arguments[i].stride(axis) for each, (i, axis) in self._strides.items()}
         if len(sizes) == len(self._expressions):
             binding |= {symbol: sizes[i] for symbol, i in self._places.items()}
-            if sizes == [_evaluated(each, binding) for each in self._expressions]:
+            if sizes == [evaluated(each, binding) for each in self._expressions]:
                 return binding
         raise NotModelledError("its arguments do not have the sizes that were traced")
-
-
-def _evaluated(expression: Any, binding: Binding) -> int:
-    if isinstance(expression, int) or expression.is_Integer:
-        return int(expression)
-    if expression.is_Symbol:
-        if expression not in binding:
-            raise NotModelledError("the data decides a shape")
-        return binding[expression]
-    if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
-        return math.prod([_evaluated(expression.base, binding)] * int(expression.exp))
-    function = _FUNCTIONS.get(type(expression).__name__)
-    if function and all(operand.is_integer for operand in expression.args):
-        return reduce(function, (_evaluated(operand, binding) for operand in expression.args))
-    # Such as a size that was rounded from a float. `int` asks for the value of an open one.
-    values = {each: int(_evaluated(each, binding)) for each in expression.free_symbols}
-    return int(expression.xreplace(values))
 
 
 def _shapes_in(example: Any) -> Iterator[Any]:
