@@ -216,9 +216,12 @@ def union(first: Axes, second: Axes) -> Axes:
 
 @computed
 def repeats(axes: Axes, old: Shape, new: Shape) -> int | None:
-    """How often a broadcast repeats each value within one row, while float32 can count that."""
+    """How often a broadcast repeats each value within one row, while float32 can count that.
+
+    It must be at least once, since the maximum of no repeats is not that of one.
+    """
     n = Reduce(SUM, axes).length(new) // Reduce(SUM, axes).length(old)
-    return n if at_least(2**24, n) else None
+    return n if at_least(n, 1) and at_least(2**24, n) else None
 
 
 @computed

@@ -4,6 +4,7 @@ A strided view is the normal form of all of them. Views become one, strided view
 result is written again in the fewest plain views. So no rule is needed for each pair of views.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -24,6 +25,7 @@ from eqsat._core.ir.ops import (
     Gather,
     Perm,
     Ranges,
+    Runs,
     Slice,
     Strided,
     Transpose,
@@ -157,18 +159,27 @@ def within(view: Strided, axis: int, first: Shape, second: Shape, side: int) -> 
 @computed
 def joined(v: Strided, w: Strided, axis: int) -> Strided | None:
     before, after, size = v.shape[:axis], v.shape[axis + 1 :], v.shape[axis] + w.shape[axis]
-    sides, positions = set(), []
+    sides, parts = set(), []
     for view in (v, w):
         cut = strides.by_axis(view.runs, (math.prod(before), view.shape[axis], math.prod(after)))
-        if cut is None or size > MAX_JOINED_AXIS:
+        if cut is None:
             return None
         sides.add((cut[0], cut[2]))
-        positions.append(Strided(view.start, cut[1], (view.shape[axis],)).positions())
-    along = strides.runs_of(np.concatenate(positions))
+        parts.append(Strided(view.start, cut[1], (view.shape[axis],)))
+    along = _in_succession(*parts)
     if len(sides) > 1 or along is None:
         return None
     ((outer, inner),) = sides
     return strides.strided(v.start, (*outer, *along, *inner), (*before, size, *after))
+
+
+def _in_succession(v: Strided, w: Strided) -> Runs | None:
+    """The runs that read what one flat view does, and then what another does."""
+    if is_open(v.start, w.start, *itertools.chain(*v.runs, *w.runs)):
+        return ((2, w.start - v.start), *v.runs) if v.runs == w.runs else None
+    if v.shape[0] + w.shape[0] > MAX_JOINED_AXIS:
+        return None
+    return strides.runs_of(np.concatenate([v.positions(), w.positions()]))
 
 
 @computed

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from eqsat._core.index.sizes import typical
 from eqsat._core.ir import builder
 from eqsat._onnx.importer import CONVERTERS
 from eqsat._onnx.ops.functions import has_body
@@ -11,6 +12,7 @@ from tests.random_onnx.cases import ROUND, Case, opsets_of
 from tests.random_onnx.choices import Choices, schema_of
 from tests.random_onnx.drawers import DRAWERS
 from tests.random_onnx.judging import judge
+from tests.random_onnx.open_cases import judge_open
 
 # Their definitions need control flow or random numbers, so they never run.
 NEVER_RUN = {"Bernoulli", "LinearAttention", "SequenceMap"}
@@ -44,6 +46,18 @@ def test_random_nodes_agree_with_onnxruntime_when_run_and_written_back():
     assert not report.faults, "\n\n".join(report.faults)
     assert report.counts["run", "agreed", ""] > 0.85 * count
     assert report.counts["written", "agreed", ""] > 0.8 * count
+
+
+def test_one_import_with_open_axes_agrees_with_onnxruntime_at_other_sizes():
+    report = judge_open(Case.draw(seed) for seed in range(len(ROUND)))
+    assert not report.faults, "\n\n".join(report.faults)
+    assert report.counts["open", "sizes that needed no new import", ""] > len(ROUND)
+
+
+def test_the_judge_notices_a_converter_that_is_right_at_one_size(monkeypatch):
+    monkeypatch.setitem(CONVERTERS, "Size", lambda x: builder.sizes([typical(x[0].type.size)], ()))
+    seeds = ROUND.index("Size") + len(ROUND) * np.arange(10)
+    assert judge_open(Case.draw(int(seed)) for seed in seeds).faults
 
 
 def test_the_judge_notices_a_wrong_converter(monkeypatch):

@@ -1,12 +1,15 @@
 """Random graphs agree with the interpreter on every back end."""
 
 import math
+from collections import Counter
 
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from benchmarks.random_graphs import open_faults
 from eqsat._core.egraph.saturation import Budget
+from eqsat._open_executors import OpenExecutors
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
 from eqsat.rules._verifier.graphs import draw_case
@@ -41,6 +44,22 @@ def test_the_chosen_plan_is_right_and_no_costlier_than_the_unfused(device, exact
         assert_right(graph, result.after, inputs)
 
     run()
+
+
+@pytest.mark.parametrize(
+    ("backend", "first"),
+    [
+        *(("numpy", first) for first in range(3)),
+        ("cpu", 3),
+        *(pytest.param("cpu", first, marks=pytest.mark.slow) for first in range(4, 8)),
+    ],
+)
+def test_a_graph_with_open_dimensions_is_right_at_three_sizes(backend, first, monkeypatch):
+    if backend == "cpu":
+        monkeypatch.setattr(OpenExecutors, "at", lambda *_: pytest.fail("it needed the sizes"))
+    counts = Counter()
+    assert not open_faults(first, backend, "quick", counts)
+    assert counts["calls"] == 6
 
 
 @given(cases(), st.integers(0, 1000))

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import eqsat
+from eqsat._core.index.sizes import dimension
+from eqsat._core.ir import builder as b
 from eqsat.rules._catalog import RULES
-from tests.helpers import onnx_text
+from eqsat.rules._user import load_rules
+from tests.helpers import onnx_text, reaches, tensor
 
 HEAD = "from eqsat.rules import *\n\n@rule\n"
 TWICE = HEAD + "def negated_twice(x: Tensor) -> Equation:\n    return equal(-(-x), x)\n"
@@ -72,6 +75,53 @@ def test_a_malformed_rule_gets_its_line_named(cli, text, message):
     status, out = cli("optimize n.onnxtxt --rules own.py")
     assert message in status
     assert not out
+
+
+def negated_twice_if(guard):
+    """A rule with that guard, and a function for it to call."""
+    function = "@computed\ndef is_long(shape):\n    return shape[0] not in (1, 2)\n\n@rule"
+    return TWICE.replace("@rule", function).replace("(-x), x)", f"(-x), x, when={guard})")
+
+
+@pytest.mark.parametrize(
+    ("guard", "fires"),
+    [
+        ("True", True),
+        ("x.dtype.is_float", True),
+        ("x.shape[2] == 4", True),
+        ("x.size % 2 == 0", True),
+        ("x.size >= 4", True),
+        ("x.shape[0] != x.shape[0] + 1", True),
+        ("x.shape != (1, 1, 5)", True),
+        ("x.size > 4", False),
+        ("x.shape[0] != 1", False),
+        ("x.shape[0] == 1", False),
+        ("x.shape[0] != x.shape[1]", False),
+        ("x.shape != (1, 1, 4)", False),
+        ("x.shape[0] - 1", False),
+        ("x.shape[0] % 2 != 1", False),
+        ("x.shape.count(1) == 0", False),
+        ("x.size / 2 != 2", False),
+        ("is_long(x.shape)", False),
+        ("is_long(x.shape[2:])", True),
+    ],
+)
+def test_on_open_sizes_a_guard_holds_only_if_it_does_for_all(tmp_path, guard, fires):
+    (tmp_path / "own.py").write_text(negated_twice_if(guard))
+    x = tensor(dimension("n", 1), dimension("m", 1), 4)
+    y = b.apply("neg", b.apply("neg", x))
+    assert reaches(y, x, load_rules(tmp_path / "own.py")) == fires
+
+
+def test_a_rule_for_known_shapes_is_verified_on_open_ones_and_serves_every_size(cli):
+    Path("own.py").write_text(TWICE)
+    (check,) = json.loads(cli("verify user --rules own.py --examples 10 --json")[1])["checks"]
+    assert (check["passed"], check["open_examples"]) == (True, 2)
+    Path("n.onnxtxt").write_text(MODEL.replace("[4]", "[n]"))
+    program = eqsat.compile("n.onnxtxt", "numpy", rules=["own.py"])
+    assert "neg" not in str(program)
+    for x in np.float32([7]), np.float32([1, 2, 3]):
+        assert program(x)[0].tolist() == x.tolist()
 
 
 def test_a_missing_file_and_an_unknown_name_are_refused(cli):

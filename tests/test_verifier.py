@@ -1,5 +1,9 @@
 """The verifier passes our rules, and catches wrong ones."""
 
+import re
+from dataclasses import replace
+from random import Random
+
 import numpy as np
 import pytest
 
@@ -14,6 +18,10 @@ from tests import wrong_rules
 from tests.helpers import graph_of, tensor
 
 WRONG = {rule.name: rule for rule in wrong_rules.rule.rules}
+WRONG_IF_OPEN = {rule.name: rule for rule in wrong_rules.open_rule.rules}
+# They need known sizes, or so many coincidences that a few draws may find no open instance.
+SELDOM_OPEN = """uniform_constant bias_within_sibling scale_into_bias channel_scale_into_convolution
+    split_variance inline_group_reduce"""
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
@@ -28,6 +36,28 @@ def test_a_wrong_rule_is_caught_at_the_default_settings(name, monkeypatch):
     monkeypatch.setattr(checks, "SMALLER_DRAWS", 0)
     failure = checks.check_rule(WRONG[name], examples=100, seed=0).failure
     assert failure.reason != "it never matched"
+
+
+@pytest.mark.parametrize("name", WRONG_IF_OPEN)
+def test_a_rule_that_is_wrong_at_some_value_of_an_open_size_is_caught(name):
+    failure = checks.check_open_sizes(WRONG_IF_OPEN[name], 20, Random(0)).failure
+    assert re.search(r" at [nmk] = \d", failure.reason)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list(WRONG_IF_OPEN)[:2])
+def test_such_a_rule_passes_on_known_sizes_and_is_caught_at_the_default_settings(name):
+    outcome = checks.check_rule(WRONG_IF_OPEN[name], examples=100, seed=0)
+    assert outcome.examples >= 100
+    assert re.search(r" at [nmk] = \d", outcome.failure.reason)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_a_rule_is_right_on_open_sizes_and_fires_on_them(rule):
+    outcome = checks.check_open_sizes(rule, 4, Random(1))
+    assert outcome.failure is None
+    assert outcome.open_examples or rule.name in SELDOM_OPEN.split()
 
 
 def test_a_failure_is_shrunk():
@@ -66,6 +96,13 @@ def test_the_audit_names_the_rule_that_made_a_bad_union():
     )
     assert audit.of_graph(graph, arrays, [WRONG[wrong]], exact=True) is None
     assert wrong in audit.of_graph(graph, arrays, [*RULES, WRONG[wrong]], exact=True).reason
+
+
+def test_the_audit_judges_an_open_graph_at_several_sizes():
+    wrong = WRONG_IF_OPEN["inline_reshape_at_the_sample"]
+    wrong = replace(wrong, stage=Stage.INLINE)
+    found = (audit.of_random_open_graph([*RULES, wrong], 3, seed, True) for seed in range(1, 40, 2))
+    assert wrong.name in next(filter(None, found)).reason
 
 
 def test_a_product_of_signed_zeros_raises_no_false_alarm():

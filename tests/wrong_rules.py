@@ -14,19 +14,34 @@ from eqsat._core.egraph.terms import (
     concat,
     constant,
     fill,
+    iota,
     like,
     load,
     row_reduce,
+    sizes,
     store,
     strided,
     widened,
 )
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
+from eqsat._core.index.sizes import typical
 from eqsat._core.ir import strides
 from eqsat._core.ir.dtypes import DType, Number, Shape
-from eqsat._core.ir.ops import Axes, Cast, Constant, Gather, Map, Perm, Ranges, Reduce, Transpose
+from eqsat._core.ir.ops import (
+    Axes,
+    Cast,
+    Constant,
+    Gather,
+    Map,
+    Perm,
+    Ranges,
+    Reduce,
+    Sizes,
+    Transpose,
+)
 from eqsat._core.ir.reductions import MAX, SUM, Reduction
+from eqsat._core.substitution import Substitution
 from eqsat.rules import _concats, _fusion, _reductions, _views
 from eqsat.rules._parts import AMONG_PARTS, WITHIN_PART, splits
 from eqsat.rules._split import in_parts
@@ -298,3 +313,48 @@ def first_of_row(op, shape, a):
 @rule
 def store_through_any_access(x: Tensor, a: Access):
     return equal(x, store(load(x, a), a, like=x), given=load(x, a))
+
+
+# Right wherever sizes are known, and wrong for some value of an open one.
+
+open_rule = Group("wrong", Stage.SIMPLIFY)
+
+
+@open_rule
+def other_forms_are_other_values(a: Sizes, b: Sizes):
+    same = apply("equal", sizes(a), sizes(b))
+    return equal(same, like(same, 0), when=[same.size == 1, a.values != b.values])
+
+
+@open_rule
+def what_is_not_one_is_more(shape: Shape, axes: Axes):
+    last = iota(shape).reduce(MAX, axes)
+    return equal(last.cast(DType.BOOL), like(last.cast(DType.BOOL), 1), when=last.shape != shape)
+
+
+@open_rule
+def a_broadcast_is_never_empty(x: Tensor, shape: Shape, axes: Axes):
+    top = x.broadcast(shape).reduce(MAX, axes)
+    return equal(top, x.reduce(MAX, axes).broadcast(top.shape))
+
+
+@computed
+def repeats_at_the_sample(axes, old, new):
+    return typical(math.prod(new[axis] for axis in axes) // math.prod(old[axis] for axis in axes))
+
+
+@open_rule
+def a_sample_is_the_size(x: Tensor, shape: Shape, axes: Axes):
+    total, once = x.broadcast(shape).reduce(SUM, axes), x.reduce(SUM, axes)
+    scaled = once * like(once, repeats_at_the_sample(axes, x.shape, shape))
+    return equal(total, scaled.broadcast(total.shape), when=x.dtype.is_integer)
+
+
+@computed
+def typical_access(a):
+    return Substitution(lambda each: each.sample)(a)
+
+
+@open_rule
+def inline_reshape_at_the_sample(x: Tensor, shape: Shape, a: Access):
+    return equal(load(x.reshape(shape), a), load(x, typical_access(a)))

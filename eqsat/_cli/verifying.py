@@ -78,7 +78,8 @@ def _checks(rules: list[Rule], names: Sequence[str]) -> dict[str, Callable[[int,
 def _show(outcome: Outcome) -> None:
     out, failure = report.console(), outcome.failure
     if failure is None:
-        out.print(f"ok      {outcome.name}, {outcome.examples} examples")
+        more = f", and {outcome.open_examples} with open sizes" if outcome.open_examples else ""
+        out.print(f"ok      {outcome.name}, {outcome.examples} examples{more}")
         return
     out.print(f"FAILED  {outcome.name}: {failure.reason}", style="bold", soft_wrap=True)
     lines = failure.graph.splitlines()
@@ -96,6 +97,7 @@ def _arrays(failure: Counterexample) -> list[tuple[str, Array]]:
 def _as_json(outcome: Outcome) -> dict[str, Any]:
     failure = outcome.failure
     described: dict[str, Any] = {"name": outcome.name, "examples": outcome.examples}
+    described["open_examples"] = outcome.open_examples
     if failure:
         # As text, since JSON has no NaN and no infinity.
         values = [(name, x.astype(str).tolist()) for name, x in _arrays(failure)]

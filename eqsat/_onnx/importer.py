@@ -156,6 +156,8 @@ class Importer:
         """A runtime's own kernel may take operands that the definition does not."""
         try:
             return self._inlined(body.nodes, body.outputs, body.inputs, body.opset)
+        except UndecidedError:
+            raise
         except ShapeError as error:
             raise NotModelledError(f"ONNX's definition fails on its operands: {error}") from None
 

@@ -1,6 +1,6 @@
 """Saturates a random graph and evaluates every e-node, which shows faults between rules too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
 
@@ -11,8 +11,10 @@ from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Graph
 from eqsat._core.support.errors import RuleError
 from eqsat.rules._verifier.factors import SMALL_FACTORS
-from eqsat.rules._verifier.graphs import draw_case
-from eqsat.rules._verifier.judging import Counterexample, disagreement
+from eqsat.rules._verifier.graphs import draw_case, draw_inputs
+from eqsat.rules._verifier.judging import Counterexample, at_several_sizes, disagreement
+from eqsat.rules._verifier.open_graphs import draw_open_graph
+from eqsat.rules._verifier.open_sizes import least_dimension
 from eqsat.rules._verifier.values import inputs_for
 
 MAX_STEPS = 10
@@ -32,21 +34,40 @@ def of_random_graph(
     return of_graph(graph, arrays, rules, exact)
 
 
+def of_random_open_graph(
+    rules: Sequence[Rule], steps: int, seed: int, exact: bool
+) -> Counterexample | None:
+    """It is saturated once, and judged at several sizes. Half are programs, the others from 0."""
+    random, least = Random(seed), seed % 2
+    graph = draw_open_graph(random, steps, MAX_ELEMENTS // 4, least)
+    rules = [rule for rule in rules if least_dimension(rule) <= least]
+    rules = [rule for rule in rules if rule.mark is Mark.EXACT or not exact]
+
+    def judge(egraph: Snapshot, sized: Graph) -> Counterexample | None:
+        return disagreement(egraph, sized, draw_inputs(Random(seed), sized), exact)
+
+    return _first_fault(graph, rules, lambda egraph: at_several_sizes(egraph, graph, seed, judge))
+
+
 def of_graph(
     graph: Graph, arrays: Sequence[Array], rules: Sequence[Rule], exact: bool
 ) -> Counterexample | None:
+    return _first_fault(graph, rules, lambda egraph: disagreement(egraph, graph, arrays, exact))
+
+
+def _first_fault(
+    graph: Graph, rules: Sequence[Rule], judge: Callable[[Snapshot], Counterexample | None]
+) -> Counterexample | None:
     """After a fault, the rules run again one at a time, to find which made the bad union."""
     try:
-        first = disagreement(
-            saturate(graph, rules, SMALL_FACTORS, BUDGET).egraph, graph, arrays, exact
-        )
+        first = judge(saturate(graph, rules, SMALL_FACTORS, BUDGET).egraph)
     except RuleError as error:
         first = Counterexample(str(error), str(graph), {})
     if first is None:
         return None
 
     def watch(rule: Rule, egraph: Snapshot) -> None:
-        if found := disagreement(egraph, graph, arrays, exact):
+        if found := judge(egraph):
             raise _BadUnionError(
                 replace(found, reason=f"after the rule {rule.name}, {found.reason}")
             )

@@ -1,9 +1,11 @@
 """The checks that `eqsat verify` runs. Hypothesis draws their examples and shrinks a failure."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 from typing import TypeVar
 
@@ -13,20 +15,32 @@ from hypothesis import strategies as st
 from eqsat._core.egraph.database import new_database
 from eqsat._core.egraph.engine import EgglogGraph
 from eqsat._core.egraph.rule import Mark, Rule
-from eqsat._core.ir.dtypes import DType, TensorType
+from eqsat._core.egraph.snapshot import Snapshot
+from eqsat._core.ir.dtypes import Array, DType, TensorType
+from eqsat._core.ir.graph import Graph
+from eqsat._core.substitution import dimensions_of
 from eqsat._core.support.errors import RuleError
+from eqsat._core.support.integers import ceil_div
 from eqsat.rules._printing import printed
 from eqsat.rules._verifier import audit, simplifier
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, MAX_RANK, SIZES, Drawing
 from eqsat.rules._verifier.factors import SMALL_FACTORS
-from eqsat.rules._verifier.instances import Instance, draw_instance
-from eqsat.rules._verifier.judging import Counterexample, beyond_rounding, disagreement
+from eqsat.rules._verifier.instances import Instance, draw_instance, try_open_instance
+from eqsat.rules._verifier.judging import (
+    Counterexample,
+    at_several_sizes,
+    beyond_rounding,
+    disagreement,
+)
+from eqsat.rules._verifier.open_sizes import least_dimension
 from eqsat.rules._verifier.values import inputs_for
 
 _T = TypeVar("_T")
 
 SMALLER_DRAWS = 300  # After a failure. Hypothesis cannot shrink what a seed decides.
 PROBES = 20  # Instances of an equation that must all fail to fire before it counts as dead.
+OPEN_SHARE = 5  # One example with open dimensions is added for so many without.
+OPEN_ATTEMPTS = 100  # For each of those. Some rules never fire on open sizes, which is no fault.
 
 _SEEDS = st.integers(0, 2**32 - 1)
 # Floats come twice, since they have the most ways to go wrong. The first is the simplest.
@@ -44,6 +58,7 @@ class Outcome:
     name: str
     examples: int
     failure: Counterexample | None
+    open_examples: int = 0  # These come on top, and each is judged at several sizes.
 
 
 def check_rule(rule: Rule, examples: int, seed: int) -> Outcome:
@@ -59,7 +74,23 @@ def check_rule(rule: Rule, examples: int, seed: int) -> Outcome:
             _search(cases, trials.run, examples - trials.fired + 1, random)
     if trials.failure:
         trials.look_for_smaller(random)
-    return Outcome(rule.name, trials.fired, trials.failure)
+        return Outcome(rule.name, trials.fired, trials.failure)
+    return replace(
+        check_open_sizes(rule, ceil_div(examples, OPEN_SHARE), random), examples=trials.fired
+    )
+
+
+def check_open_sizes(rule: Rule, examples: int, random: Random) -> Outcome:
+    """The rule's guards see open sizes, and what it makes of them is judged at several values."""
+    fired = 0
+    for _ in range(examples * OPEN_ATTEMPTS):
+        equation, dtype = random.choice(rule.equations), random.choice(_DTYPES)
+        if instance := try_open_instance(equation, dtype, least_dimension(rule), random):
+            has_fired, failure = _run(rule, instance, random.getrandbits(32))
+            fired += has_fired
+            if failure or fired == examples:
+                return Outcome(rule.name, 0, failure, fired)
+    return Outcome(rule.name, 0, None, fired)
 
 
 def check_simplifier(examples: int, seed: int) -> Outcome:
@@ -72,8 +103,14 @@ def check_audit(rules: list[Rule], examples: int, seed: int) -> Outcome:
     def trial(case: tuple[int, int, bool]) -> Counterexample | None:
         return audit.of_random_graph(rules, *case)
 
+    def open_trial(case: tuple[int, int, bool]) -> Counterexample | None:
+        return audit.of_random_open_graph(rules, *case)
+
     cases = st.tuples(st.integers(1, audit.MAX_STEPS), _SEEDS, st.booleans())
-    return Outcome("audit", examples, _search(cases, trial, examples, Random(seed)))
+    if failure := _search(cases, trial, examples, Random(seed)):
+        return Outcome("audit", examples, failure)
+    more = ceil_div(examples, OPEN_SHARE)
+    return Outcome("audit", examples, _search(cases, open_trial, more, Random(seed)), more)
 
 
 class _Trials:
@@ -136,17 +173,27 @@ def _run(rule: Rule, instance: Instance, seed: int) -> tuple[bool, Counterexampl
             return False, None
         snapshot = egraph.tables.snapshot()
 
-    def failures() -> Iterator[Counterexample | None]:
-        for arrays in inputs_for(graph, rule.mark, seed):
-            if rule.mark is Mark.EXACT:
-                yield disagreement(snapshot, graph, arrays, exact=True)
-            else:
-                yield beyond_rounding(snapshot, graph, arrays, rule.mark)
-        if rule.mark is not Mark.EXACT and len(snapshot.classes) > len(snapshot.types):
-            # It made scalars too, which no graph spells.
-            yield disagreement(snapshot, graph, next(inputs_for(graph, rule.mark, seed)), False)
+    def judge(egraph: Snapshot, graph: Graph, flavours: int | None = None) -> Counterexample | None:
+        inputs = list(itertools.islice(inputs_for(graph, rule.mark, seed), flavours))
+        return next(filter(None, _failures(egraph, graph, inputs, rule.mark)), None)
 
-    return True, next(filter(None, failures()), None)
+    if dimensions_of(graph):  # What depends on the size shows on plain values.
+        return True, at_several_sizes(snapshot, graph, seed, partial(judge, flavours=2))
+    return True, judge(snapshot, graph)
+
+
+def _failures(
+    egraph: Snapshot, graph: Graph, inputs: list[list[Array]], mark: Mark
+) -> Iterator[Counterexample | None]:
+    for arrays in inputs:
+        if mark is Mark.EXACT:
+            yield disagreement(egraph, graph, arrays, exact=True)
+        else:
+            yield beyond_rounding(egraph, graph, arrays, mark)
+    if mark is not Mark.EXACT and len(egraph.classes) > len(egraph.types):
+        yield disagreement(
+            egraph, graph, inputs[0], False
+        )  # It made scalars, which no graph spells.
 
 
 def _search(

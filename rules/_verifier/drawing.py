@@ -8,11 +8,16 @@ import numpy as np
 
 from eqsat._core.index import access
 from eqsat._core.index.access import Access
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import divides, is_open, typical
 from eqsat._core.ir import ops, strides
 from eqsat._core.ir.convolution import Window
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType, convert
 from eqsat._core.ir.functions import FUNCTIONS
+from eqsat._core.ir.ranges import whole_axis
 from eqsat._core.ir.reductions import REDUCTIONS
+from eqsat._core.support.errors import ShapeError
+from eqsat.rules._verifier import open_sizes
 
 SIZES = (1, 2, 3, 4, 2, 3, 5, 6, 7, 8, 13, 0)
 LONG_SIZES = (128, 131, 160, 257, 512, 523)
@@ -22,18 +27,36 @@ _COMMON_FUNCTIONS = ("add", "mul", "max", "min", "sub", "div")
 
 
 class Drawing:
-    """Draws that go together: slices and concats tend to meet on one axis, at one cut."""
+    """Draws that go together: slices and concats tend to meet on one axis, at one cut.
 
-    def __init__(self, random: Random, numbers: Sequence[float] = ()) -> None:
+    With `dimensions`, about half of the sizes are open.
+    """
+
+    def __init__(
+        self, random: Random, numbers: Sequence[float] = (), dimensions: Sequence[int] = ()
+    ) -> None:
         self.random = random
-        self._numbers = numbers
+        self._numbers, self._dimensions = numbers, dimensions
         self._favourite, self._cut = random.random(), random.random()
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
     def size(self) -> int:
+        if self._dimensions and self.chance(0.45):
+            return open_sizes.draw_size(self.random, self._dimensions)
         return self.random.choice(SIZES)
+
+    def part(self, size: int) -> int:
+        """From 0 to `size`."""
+        if is_open(size):
+            return open_sizes.draw_part(self.random, size)
+        return self.random.randint(0, size)
+
+    def factor(self, size: int) -> int:
+        if is_open(size):
+            return open_sizes.draw_factor(self.random, size)
+        return self.random.choice([n for n in range(1, size + 1) if size % n == 0])
 
     def shape(self, long: bool = False) -> Shape:
         shape = [self.size() for _ in range(self.random.randint(long, 3 if long else MAX_RANK))]
@@ -41,7 +64,7 @@ class Drawing:
             shape = shape[:1] * len(shape)
         if long:
             shape[self.axis(len(shape))] = self.random.choice(LONG_SIZES)
-        return tuple(shape) if math.prod(shape) <= MAX_ELEMENTS else self.shape(long)
+        return tuple(shape) if typical(math.prod(shape)) <= MAX_ELEMENTS else self.shape(long)
 
     def axis(self, rank: int) -> int:
         return int((self._favourite if self.chance(0.8) else self.random.random()) * rank)
@@ -55,13 +78,13 @@ class Drawing:
 
     def reshaped(self, shape: Shape) -> Shape:
         """The same elements with axes joined, cut and added or, now and then, dealt out afresh."""
-        if not all(shape):
+        if 0 in shape:
             return shape
         sizes = [math.prod(shape)] if self.chance(0.25) else list(shape)
         for _ in range(self.random.randint(0, 3)):
             at = self.random.randint(0, len(sizes))
             joined = math.prod(sizes[at : at + (count := self.random.randint(0, 2))])
-            factor = self.random.choice([n for n in range(1, joined + 1) if joined % n == 0])
+            factor = self.factor(joined)
             sizes[at : at + count] = [factor, joined // factor] if count == 1 else [joined]
         return tuple(sizes)
 
@@ -72,8 +95,13 @@ class Drawing:
         return tuple(self.size() if size == 1 else size for size in shape)
 
     def ranges(self, shape: Shape) -> ops.Ranges:
-        axis, ranges = self.axis(len(shape)), [range(size) for size in shape]
+        axis, ranges = self.axis(len(shape)), list(map(whole_axis, shape))
         for at, whole in enumerate(ranges):
+            if is_open(size := shape[at]):
+                if self.chance(0.9 if at == axis else 0.15):
+                    cut = open_sizes.draw_part(Random(self._cut), size)
+                    ranges[at] = open_sizes.draw_range(self.random, size, cut)
+                continue
             cut, step = round(self._cut * len(whole)), self.random.choice([1, -1, 2, -2, 3])
             if at == axis and self.chance(0.7):
                 ranges[at] = self.random.choice([whole[:cut], whole[cut:], whole[::2], whole[1::2]])
@@ -103,7 +131,9 @@ class Drawing:
 
     def positions(self, size: int, dtype: DType) -> Array:
         """A strided pattern, or one that is nearly so. Some count from the end."""
-        view = self.strided((size,))
+        if is_open(size):
+            return self._positions_at_an_end(open_sizes.least_value(size), dtype)
+        view = self._with_known_sizes().strided((size,))
         flat = view.positions().reshape(-1)
         if self.chance(0.25):
             flat = np.array(self.random.sample(range(size), size))[flat]
@@ -111,6 +141,19 @@ class Drawing:
             flat[self.random.randrange(len(flat))] = self.random.randrange(size)
         flat -= size * np.array([self.chance(0.2) for _ in flat])
         return convert(flat.reshape(view.shape), dtype)
+
+    def _positions_at_an_end(self, least: int, dtype: DType) -> Array:
+        """Within an open axis, which has at least so many."""
+        if not least:
+            raise ShapeError("there may be nothing to pick")
+        picked = self.positions(least, dtype)
+        return picked if self.chance(0.3) else np.asarray(picked % least - least * self.chance(0.5))
+
+    def sizes(self, like: TensorType) -> ops.Sizes:
+        shape = self.random.choice([(), (1,), (1,), (2,)])
+        dtype = like.dtype if like.dtype is DType.I32 else DType.I64
+        values = tuple(self.size() for _ in range(math.prod(shape)))
+        return ops.Sizes(values, TensorType(dtype, shape))
 
     def function(self, arity: int, dtype: DType) -> ops.Map:
         names = [n for n, f in FUNCTIONS.items() if f.arity == arity and dtype in f.accepts]
@@ -122,13 +165,14 @@ class Drawing:
         options = [ops.Rowwise("nonzero", None, reference=lambda x: (x != 0).astype(x.dtype))]
         if shape:
             options.append(ops.Rowwise("flip", shape[-1], reference=lambda x: x[..., ::-1]))
+        if shape and (not is_open(shape[-1]) or at_least(shape[-1], 1)):
             options.append(ops.Rowwise("last", 1, reference=lambda x: x[..., -1:]))
         return self.random.choice(options)
 
     def convolution(self, result: Shape) -> tuple[ops.Convolution, list[Shape]]:
         """One that gives this shape, and the shapes of its image, its filters and its bias."""
         (batch, made, *positions), pick = result, self.random.randint
-        groups = self.random.choice([n for n in (1, 2, 3, made) if n and made % n == 0])
+        groups = self.random.choice([n for n in (1, 2, 3, made) if n and divides(n, made)])
         kernel, steps, gaps, image = (tuple(pick(1, n) for _ in positions) for n in (3, 2, 2, 4))
         window = Window(steps, gaps, tuple(pick(0, 1) for _ in positions * 2))
         op = ops.Convolution(window, groups, tuple(positions), is_transposed=self.chance(0.5))
@@ -155,15 +199,15 @@ class Drawing:
                 return ops.Broadcast(self.widened(shape))
             case ops.Roll if shape:
                 axis = self.axis(len(shape))
-                return ops.Roll(axis, self.random.randint(0, shape[axis]))
+                return ops.Roll(axis, self.part(shape[axis]))
             case ops.Strided:
                 return self.strided(shape)
         return ops.Reshape(self.reshaped(shape))
 
     def strided(self, shape: Shape) -> ops.Strided:
         """What a few views come to, or runs that may overlap."""
-        size = max(math.prod(shape), 1)
-        if self.chance(0.15):
+        size = 1 if 0 in shape else math.prod(shape)
+        if self.chance(0.15) and not is_open(size):
             runs = [(self.random.randint(2, 3), self.random.randint(0, size // 5)) for _ in "ab"]
             return strides.strided(0, runs, tuple(count for count, _ in runs))
         kinds: list[type[ops.Op]] = [ops.Slice] * 2
@@ -180,6 +224,8 @@ class Drawing:
         kinds: list[type[ops.Op]] = [ops.Reshape, ops.Transpose, ops.Roll]
         kinds += [] if is_layout else [ops.Slice, ops.Broadcast]
         steps = self._views(shape, self.random.choices(kinds, k=self.random.randint(0, 3)))
+        if not all(at_least(math.prod(result), 1) for _, _, result in steps):
+            raise ShapeError("a kernel is never empty")
         seen = steps[-1][2] if steps else shape
         columns = self.axes(len(seen)) if self.chance(0.7) else ()
         if not is_layout and self.chance(0.15):  # Each element is read by a group of columns.
@@ -193,12 +239,15 @@ class Drawing:
         fork = access.through_concat(axis, ops.resized(seen, axis, 2), seen, rows)
         return _back_through(steps, fork.second)
 
+    def _with_known_sizes(self) -> "Drawing":
+        return Drawing(self.random) if self._dimensions else self
+
     def _views(self, shape: Shape, kinds: Sequence[type[ops.Op]]) -> list["_Step"]:
         steps: list[_Step] = []
         for kind in kinds:
             view = self.view(kind, shape)
             result = view.infer(TensorType(DType.F32, shape))
-            if 0 < result.size <= MAX_ELEMENTS:
+            if 0 < typical(result.size) <= MAX_ELEMENTS:
                 steps.append((view, shape, result.shape))
                 shape = result.shape
         return steps

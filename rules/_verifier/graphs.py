@@ -6,18 +6,20 @@ from random import Random
 
 import numpy as np
 
+from eqsat._core.index.sizes import typical
 from eqsat._core.ir import builder as b
 from eqsat._core.ir import composites
 from eqsat._core.ir.dtypes import Array, DType, Shape, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.ops import Broadcast, Cast, Movement, Reshape, Slice, Transpose, resized
+from eqsat._core.ir.ranges import whole
 from eqsat._core.ir.reductions import ALL, ANY_OF, ARGMAX, ARGMIN, MAX, MIN, PROD, SUM
 
 SIZES = [2, 3, 4, 8, 1, 5, 7, 16, 24, 33, 64, 130, 257, 1000, 1024]
 DTYPES = [DType.F32, DType.I32, DType.F16, DType.I8, DType.F64, DType.BF16, DType.I64, DType.U16]
 
 
-class _Steps:
+class Steps:
     """Each step takes a value and returns a new one, or None if it does not apply."""
 
     def __init__(self, random: Random, max_elements: int) -> None:
@@ -37,6 +39,10 @@ class _Steps:
 
     def chance(self, probability: float) -> bool:
         return self.random.random() > 1 - probability
+
+    def taken(self, name: str, x: Node) -> Node | None:
+        result: Node | None = getattr(self, name)(x)
+        return result
 
     def fresh(self, dtype: DType, shape: Sequence[int]) -> Node:
         self.inputs.append(b.placeholder(f"x{len(self.inputs)}", dtype, tuple(shape)))
@@ -83,7 +89,7 @@ class _Steps:
                 Reshape(x.shape),
                 Transpose(tuple(range(x.rank))),
                 Broadcast(x.shape),
-                Slice(tuple(map(range, x.shape))),
+                Slice(whole(x.shape)),
                 Cast(x.dtype),
             ]
         )
@@ -129,9 +135,9 @@ class _Steps:
 
     def roll(self, x: Node) -> Node:
         axis = self.axis(x)
-        whole, cut = range(x.shape[axis]), self.random.randint(0, x.shape[axis])
+        along, cut = range(x.shape[axis]), self.random.randint(0, x.shape[axis])
         return b.concat(
-            [b.take_ranges(x, {axis: part}) for part in (whole[cut:], whole[:cut])], axis
+            [b.take_ranges(x, {axis: part}) for part in (along[cut:], along[:cut])], axis
         )
 
     def pad(self, x: Node) -> Node:
@@ -140,7 +146,7 @@ class _Steps:
 
     def gather(self, x: Node) -> Node | None:
         axis = self.axis(x)
-        if not (size := x.shape[axis]):
+        if not (size := int(x.shape[axis])):
             return None
         shape = self.random.choice([(), (3,), (2, 4)])
         positions = [self.random.randrange(-size, size) for _ in range(math.prod(shape))]
@@ -230,20 +236,24 @@ def is_exact(x: Node) -> bool:
 
 
 def draw_case(random: Random, steps: int, max_elements: int) -> tuple[Graph, list[Array]]:
-    drawing = _Steps(random, max_elements)
-    values = drawing.values
+    graph = draw_graph(Steps(random, max_elements), steps)
+    return graph, draw_inputs(random, graph)
+
+
+def draw_graph(drawing: Steps, steps: int) -> Graph:
+    random, values, most = drawing.random, drawing.values, drawing.max_elements
     values.append(drawing.fresh(random.choice(DTYPES), drawing.shape()))
     for _ in range(steps):
         x = random.choice(values) if drawing.chance(0.25) else values[-1]
         names = ANY_RANK.split() + (WITH_AXES.split() if x.rank else [])
-        result = getattr(drawing, random.choice(names))(x)
-        if result is not None and result.type.size <= max_elements and result.rank <= 6:
+        result = drawing.taken(random.choice(names), x)
+        if result is not None and typical(result.type.size) <= most and result.rank <= 6:
             values.append(result)
     outputs = [values[-1]] + [random.choice(values) for _ in range(random.choice([0, 1, 2]))]
-    graph = Graph(
-        tuple(drawing.inputs), tuple(outputs), tuple(f"y{i}" for i in range(len(outputs)))
-    )
+    return Graph(tuple(drawing.inputs), tuple(outputs), tuple(f"y{i}" for i in range(len(outputs))))
 
+
+def draw_inputs(random: Random, graph: Graph) -> list[Array]:
     generator = np.random.default_rng(random.randrange(1000))
     arrays = [
         generator.standard_normal(x.shape)
@@ -251,6 +261,4 @@ def draw_case(random: Random, steps: int, max_elements: int) -> tuple[Graph, lis
         else generator.integers(-4, 5, x.shape)
         for x in graph.inputs
     ]
-    return graph, [
-        convert(np.asarray(a), x.dtype) for a, x in zip(arrays, graph.inputs, strict=True)
-    ]
+    return [convert(np.asarray(a), x.dtype) for a, x in zip(arrays, graph.inputs, strict=True)]

@@ -14,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from eqsat._core.egraph import analysis
+from eqsat._core.egraph.evaluation import cautious
 from eqsat._core.egraph.rule import FACTORS, Equation
 from eqsat._core.egraph.symbols import (
     DeferredCall,
@@ -22,16 +23,20 @@ from eqsat._core.egraph.symbols import (
     Symbol,
     Unknown,
     symbols_in,
-    value_of,
 )
 from eqsat._core.egraph.terms import Property, Tensor, Term, head_of
+from eqsat._core.index.proofs import at_least
+from eqsat._core.index.sizes import UndecidedError, typical
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, Shape, TensorType, convert
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.ranges import positions
+from eqsat._core.substitution import dimensions_of
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, Drawing
 from eqsat.rules._verifier.factors import SMALL_FACTORS
+from eqsat.rules._verifier.open_sizes import draw_dimensions
 
 MAX_ATTEMPTS = 20_000
 FAITHFUL_ATTEMPTS = 12  # After so many, the type that was asked for is taken not to fit.
@@ -57,10 +62,29 @@ def draw_instance(equation: Equation, first: TensorType, random: Random) -> Inst
             is_long = attempt >= 4 * FAITHFUL_ATTEMPTS and drawing.chance(0.3)
             wish = TensorType(dtype, first.shape if drawing.chance(0.3) else drawing.shape(is_long))
         try:
-            return _Attempt(drawing, wish).instance(equation)
+            return _Attempt(equation, drawing, wish).instance()
         except (ShapeError, DoesNotApply):
             continue
     return None
+
+
+def try_open_instance(
+    equation: Equation, dtype: DType, least: int, random: Random
+) -> Instance | None:
+    """One attempt at an instance with open dimensions, which start from `least` or from 1.
+
+    If `least` is 1 it is part of a program, in which no tensor is empty by chance.
+    """
+    dimensions = draw_dimensions(random, max(least, random.random() < 0.4))
+    drawing = Drawing(random, _numbers_in(equation), dimensions)
+    first = TensorType(dtype, drawing.shape(long=drawing.chance(0.1)))
+    try:
+        instance = _Attempt(equation, drawing, first).instance()
+    except (ShapeError, DoesNotApply, UndecidedError):
+        return None
+    nodes = instance.graph.nodes
+    fits = all(n == 0 or at_least(n, least) for node in nodes for n in node.shape)
+    return instance if fits and dimensions_of(instance.graph) else None
 
 
 @functools.lru_cache(64)
@@ -77,14 +101,15 @@ def _require(holds: object) -> None:
 
 
 class _Attempt:
-    def __init__(self, drawing: Drawing, first: TensorType) -> None:
-        self._draw, self._first = drawing, first
+    def __init__(self, equation: Equation, drawing: Drawing, first: TensorType) -> None:
+        self._equation, self._draw, self._first = equation, drawing, first
         self._known: dict[Symbol, Any] = {FACTORS: SMALL_FACTORS}
         self._nodes: dict[Term, Node] = {}
         self._constants: set[Term] = set()
         self._extras: list[tuple[str, list[Hashable], Node]] = []
 
-    def instance(self, equation: Equation) -> Instance:
+    def instance(self) -> Instance:
+        equation = self._equation
         roots = [self._build(term, self._first) for term in (*equation._given, equation._left)]
         for term, node in self._nodes.items():
             if term._head in _KINDS:
@@ -105,15 +130,21 @@ class _Attempt:
                     _require(options := self._value(choice._options))
                     self._known[choice] = options[0]
             return all(self._value(symbol) is not None for symbol in needed)
-        except DoesNotApply:
+        except (DoesNotApply, UndecidedError):
             return False
         except Exception:
             return True  # The rule's own code failed. Running it will say where.
 
     def _value(self, symbol: object) -> Any:
-        value = value_of(symbol, self._known, {})
-        _require(value is not None)
-        return value
+        """As saturation works it out, but at once, since later draws depend on it."""
+        if not isinstance(symbol, Symbol):
+            return symbol
+        if symbol not in self._known and isinstance(symbol, DeferredCall):
+            trusted = self._equation._knows_open_sizes
+            function = symbol._function if trusted else cautious(symbol._function)
+            self._known[symbol] = function(*map(self._value, symbol._arguments))
+        _require(self._known[symbol] is not None)
+        return self._known[symbol]
 
     def _value_if_bound(self, symbol: object) -> Any:
         unknowns = (s for s in symbols_in([symbol], {}) if isinstance(s, Unknown))
@@ -128,13 +159,14 @@ class _Attempt:
                 self._nodes[term] = self._extra(term, wish, firm)
             else:
                 self._nodes[term] = self._op(term, wish, firm)
-            _require(self._nodes[term].type.size <= 8 * MAX_ELEMENTS)
+            _require(typical(self._nodes[term].type.size) <= 8 * MAX_ELEMENTS)
         return self._nodes[term]
 
     def _variable(self, term: Term, wish: TensorType) -> Node:
         self._known[cast(Symbol, cast(Tensor, term)._type)] = wish
         if term not in self._constants:
             return Node(ops.Input(term._name, wish), (), wish)
+        _require(not wish.is_open)
         values = np.random.default_rng(self._draw.random.getrandbits(32)).normal(size=wish.shape)
         return Node(ops.Constant(convert(np.asarray(values), wish.dtype)), (), wish)
 
@@ -179,7 +211,10 @@ class _Attempt:
 
     def _leaf(self, kind: type[ops.Op], wish: TensorType) -> ops.Op:
         if kind is ops.Constant:
+            _require(not wish.is_open)
             return ops.Constant(self._draw.data(wish))
+        if kind is ops.Sizes:
+            return self._draw.sizes(wish)
         return (
             ops.Fill(self._draw.number(wish.dtype), wish.shape)
             if kind is ops.Fill
@@ -220,7 +255,7 @@ class _Attempt:
             _require(len(turn.perm) == len(shape))
             return turn, turn.inverse.infer(wish).shape
         if kind is ops.Slice:
-            return ops.Slice(tuple(range(1, n + 1) for n in shape)), tuple(n + 1 for n in shape)
+            return ops.Slice(tuple(positions(1, n) for n in shape)), tuple(n + 1 for n in shape)
         if kind is ops.Reshape:
             return ops.Reshape(shape), draw.reshaped(shape)
         if kind is ops.Broadcast:
@@ -243,7 +278,7 @@ class _Attempt:
         if firm:
             axis = self._bind(term._attributes[0], ops.Concat(draw.axis(len(wish.shape)))).axis
             _require(axis < len(wish.shape))
-            size = draw.random.randint(0, wish.shape[axis])
+            size = draw.part(wish.shape[axis])
             wish = TensorType(wish.dtype, ops.resized(wish.shape, axis, wish.shape[axis] - size))
         x = self._build(left, wish, firm)
         op = self._bind(term._attributes[0], ops.Concat(draw.axis(x.rank)))
@@ -280,9 +315,9 @@ class _Attempt:
         draw, (table, picks) = self._draw, term._operands
         x = self._build(table, wish)
         op = self._bind(term._attributes[0], ops.Gather(draw.axis(x.rank)))
-        _require(op.axis < x.rank and x.type.size)
+        _require(op.axis < x.rank and x.type.size != 0)
         dtype = draw.random.choice([DType.I64, DType.I32])
-        positions = draw.positions(x.shape[op.axis], dtype)
+        picked = draw.positions(x.shape[op.axis], dtype)
         if picks._head == "Constant":
-            self._bind(picks._attributes[0], ops.Constant(positions))
-        return op, [x, self._build(picks, TensorType(dtype, positions.shape), True)]
+            self._bind(picks._attributes[0], ops.Constant(picked))
+        return op, [x, self._build(picks, TensorType(dtype, picked.shape), True)]

@@ -1,22 +1,29 @@
 """Finds two e-nodes of one class that disagree, and lays out the evidence."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
 
 import numpy as np
 
 from eqsat._core.egraph.rule import Mark
 from eqsat._core.egraph.snapshot import ENode, Snapshot
+from eqsat._core.index.expressions import Index
+from eqsat._core.index.sizes import substituted
 from eqsat._core.ir import interpreter, numerics
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.interpreter import in_float64
-from eqsat._core.ir.ops import Op
+from eqsat._core.ir.ops import Op, Strided
+from eqsat._core.substitution import Substitution, dimensions_of
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier.meaning import Meaning, NotALayoutError, require_layout, same_bits
+from eqsat.rules._verifier.open_sizes import Literally, telling_values
 
 OWN_ERRORS = 4  # A rewrite may be this many times as far off as the original already is.
+MAX_SIZED_ELEMENTS = 16_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,46 @@ class Counterexample:
     @property
     def size(self) -> int:
         return len(self.graph.splitlines()) + self.elements
+
+
+def at_several_sizes(
+    egraph: Snapshot,
+    graph: Graph,
+    seed: int,
+    judge: Callable[[Snapshot, Graph], Counterexample | None],
+) -> Counterexample | None:
+    """Judges an e-graph with open dimensions, with one set of values after another for them."""
+    attributes = [x for enodes in egraph.classes for enode in enodes for x in enode.attributes]
+    extents = {x.type.size for x in graph.nodes}
+    extents |= {math.prod(x.sizes.values()) for x in attributes if isinstance(x, Index)}
+    for values in telling_values(dimensions_of([graph, attributes]), Random(seed)):
+        if max(substituted(extent, values) for extent in extents) > MAX_SIZED_ELEMENTS:
+            continue
+        try:
+            Substitution.of(values)(graph)
+        except ShapeError:
+            continue  # The graph itself refuses these sizes.
+        sized = Literally(values)
+        if failure := _misshapen(sized(egraph), sized(graph)) or judge(sized(egraph), sized(graph)):
+            where = ", ".join(f"{each} = {value}" for each, value in values.items())
+            shapes = ", ".join(f"{x.op}: {x.type}" for x in graph.nodes if not x.operands)
+            return replace(failure, reason=f"{failure.reason} at {where}, for {shapes}")
+    return None
+
+
+def _misshapen(egraph: Snapshot, graph: Graph) -> Counterexample | None:
+    """An op that was let in on open sizes must have its type at each value of them."""
+    for number, result in egraph.types.items():
+        for head, (op, *_), children in egraph.classes[number]:
+            if head == "Store" or (isinstance(op, Strided) and 0 in op.shape):
+                continue
+            try:
+                found = op.infer(*(egraph.types[child] for child in children))
+            except ShapeError as error:
+                return Counterexample(f"an op is ill-typed: {error}", str(graph), {})
+            if found != result or min(result.shape, default=0) < 0:
+                return Counterexample(f"{op} gives {found} for a {result}", str(graph), {})
+    return None
 
 
 def disagreement(

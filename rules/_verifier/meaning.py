@@ -1,5 +1,6 @@
 """The value of every e-node in an e-graph, so that those of one class can be compared."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -129,7 +130,8 @@ def _in_any_order(op: ops.Op, operands: list[Array]) -> Array:
         case ops.Reduce(kind, axes):
             rows = np.moveaxis(operands[0], axes, range(-len(axes), 0))
             shape = op.result_shape(operands[0].shape)
-            return _folded(kind, rows.reshape(-1, op.length(operands[0].shape))).reshape(shape)
+            rows = rows.reshape(math.prod(shape), op.length(operands[0].shape))
+            return _folded(kind, rows).reshape(shape)
         case ops.MatMul():
             a, b = op.transposed(*operands)
             return _folded(SUM, a[..., :, None, :] * b.swapaxes(-1, -2)[..., None, :, :])

@@ -75,7 +75,7 @@ def judge(cases, backend=None):
             trial = trial_of(case)
         except RefusedError:
             report.counts["onnxruntime", "skipped", "it refuses the node"] += 1
-            if crash := _caught(_import_or_refuse, case):
+            if crash := caught(_import_or_refuse, case):
                 report.note("import", case, crash)
             continue
         opset = case.choices.opset
@@ -134,7 +134,7 @@ def _converted(outputs, codes):
     return [y.astype(dtype_of(code)) if code else y for y, code in zip(outputs, codes, strict=True)]
 
 
-def _caught(action, *arguments):
+def caught(action, *arguments):
     """What it returns or, as a fault, what it raises."""
     try:
         return action(*arguments)
@@ -171,7 +171,7 @@ def _interpret(trial, report):
         names.extend((graph := _imported(trial)).input_names)
         return difference(trial, evaluate(graph, [trial.inputs[name] for name in names]))
 
-    fault = _caught(run)
+    fault = caught(run)
     if fault and (reason := exclusions.refusal(fault)):
         report.counts["run", "refused", reason] += 1
     else:
@@ -184,7 +184,7 @@ def _together(trials, faults_of):
     """Each trial with its fault. Where a group goes wrong as a whole, its halves are tried."""
     pending = [trials[start : start + TOGETHER] for start in range(0, len(trials), TOGETHER)]
     for some in pending:
-        faults = _caught(faults_of, some)
+        faults = caught(faults_of, some)
         if isinstance(faults, list):
             yield from zip(some, faults, strict=True)
         elif len(some) == 1:
@@ -204,11 +204,11 @@ def _side_by_side(trials):
 
 def _written_back(trials):
     model, inputs, shapes = _side_by_side(trials)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always", OpenDimensionsWarning)
         written = eqsat.optimize(model, input_shapes=shapes)
-    if caught and (len(trials) > 1 or _survives_fixed_sizes(trials[0])):
-        return f"it warns: {caught[0].message}"
+    if warned and (len(trials) > 1 or _survives_fixed_sizes(trials[0])):
+        return f"it warns: {warned[0].message}"
     if checks_passed(written) < checks_passed(model):
         onnx.checker.check_model(written, full_check=True)
     if not trials[0].has_kernel:

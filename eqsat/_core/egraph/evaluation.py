@@ -61,7 +61,7 @@ class Program:
             return self._slot(self._defined[symbol], block)
         arguments = tuple(self._slot(argument, block) for argument in symbol._arguments)
         if (call := (symbol._function, arguments)) not in self._known:
-            function = symbol._function if self._knows_open_sizes else _cautious(symbol._function)
+            function = symbol._function if self._knows_open_sizes else cautious(symbol._function)
             block.calls.append((function, arguments, self._reserved(call, None)))
         return self._slot_of.setdefault(symbol, self._known[call])
 
@@ -72,7 +72,7 @@ class Program:
         return self._known[key]
 
 
-def _cautious(function: Callable[..., Any]) -> Callable[..., Any]:
+def cautious(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, but None where its result might hold for some sizes only."""
     if function in _EXACT or str(getattr(function, "__module__", "")).startswith("eqsat._core."):
         return function
@@ -92,7 +92,8 @@ def _are_equal(a: object, b: object) -> bool:
     if a == b:
         return True
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_are_equal, a, b))
+        known_first = sorted(zip(a, b, strict=False), key=lambda pair: len(dimensions_of(pair)))
+        return len(a) == len(b) and all(_are_equal(*pair) for pair in known_first)
     if isinstance(a, int | Size) and isinstance(b, int | Size):
         return not a - b
     if dimensions_of([a, b]):

@@ -125,21 +125,6 @@ class DoesNotApply(Exception):  # noqa: N818
     """A computed attribute came out as None."""
 
 
-def value_of(symbol: object, known: dict[Symbol, Any], defined: Mapping[Symbol, Symbol]) -> Any:
-    """Works out a symbol from the `known` ones, and adds it to them. A `KeyError` if it cannot."""
-    if not isinstance(symbol, Symbol):
-        return symbol
-    if symbol not in known:
-        if isinstance(symbol, DeferredCall):
-            value = symbol._function(*(value_of(a, known, defined) for a in symbol._arguments))
-        else:
-            value = value_of(defined[symbol], known, defined)
-        if value is None:
-            raise DoesNotApply
-        known[symbol] = value
-    return known[symbol]
-
-
 def symbols_in(roots: Iterable[object], defined: Mapping[Symbol, Symbol]) -> Iterator[Symbol]:
     """Each symbol that `roots` depend on, once."""
     seen: set[int] = set()

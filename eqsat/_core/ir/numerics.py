@@ -198,10 +198,10 @@ def _inherited(op: ops.Op, result: Array, values: list[Array], sizes: list[Array
             return np.where(values[0], *sizes[1:])
         case ops.Reduce(kind, axes) if kind.is_linear or kind.selects:
             counted = kind.is_linear | (values[0] == result)
-            return np.where(counted, sizes[0], 0.0).max(axes, keepdims=True)
+            return np.where(counted, sizes[0], 0.0).max(axes, keepdims=True, initial=0.0)
         case ops.MatMul():
             a, b = op.transposed(*sizes)
-            return a.max(-1, keepdims=True) * b.max(-2, keepdims=True)
+            return a.max(-1, keepdims=True, initial=0.0) * b.max(-2, keepdims=True, initial=0.0)
         case ops.Convolution():
-            return np.maximum(sizes[0].max() * sizes[1].max(), sizes[2].max())
+            return np.maximum(sizes[0].max(initial=0.0) * sizes[1].max(), sizes[2].max())
     return 0.0
