@@ -26,6 +26,8 @@ from eqsat.runtime.cuda.detection import current_gpu
 from eqsat.runtime.cuda.emulate import EmulatedProcessor
 from eqsat.runtime.cuda.open_executor import Resident
 
+MAX_PREPARED_LINES = 60_000  # Of LLVM IR. The rest is compiled when a call needs it.
+
 
 class OpenExecutors:
     """It puts the values into the plan: right for an interpreter, and else the last resort."""
@@ -55,7 +57,8 @@ class _OnCpu(OpenExecutors):
     def prepare(self) -> None:
         # The first to need a routine tunes it, so the order is that in which they were chosen.
         for sampled in self._plans.plans:
-            self._code(sampled)
+            if self._compiler.lines < MAX_PREPARED_LINES:
+                self._code(sampled)
 
     def at(self, values: Values, shapes: Sequence[Shape]) -> Executor | CpuExecutor:
         sampled = self._plans.nearest(values)

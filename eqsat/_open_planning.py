@@ -15,6 +15,7 @@ from eqsat._core.plan.open_plan import OpenPlan, Sampled
 from eqsat._core.plan.plan import Plan, Step, Work
 from eqsat._core.plan.renaming import renumbered
 from eqsat._core.substitution import dimensions_of
+from eqsat._core.support.collector import seldom_collecting
 from eqsat._core.support.progress import Progress
 from eqsat._optimizer import Search, extraction_of
 from eqsat._settings import Settings
@@ -32,6 +33,7 @@ MIN_SAMPLED_BYTES = 1 << 10
 Sample = tuple[int, ...]
 
 
+@seldom_collecting()
 def open_plan(found: Search, settings: Settings, progress: Progress) -> OpenPlan:
     """Kernels are extracted at the corners of a grid of samples, and priced at all its points."""
     dimensions = tuple(dimensions_of([x.shape for x in found.graph.inputs]))

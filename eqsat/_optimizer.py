@@ -14,6 +14,7 @@ from eqsat._core.ir.numerics import has_ties, must_always_round
 from eqsat._core.ir.partitions import Partition, partitions_of
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.cache import cached
+from eqsat._core.support.collector import seldom_collecting
 from eqsat._core.support.progress import Progress
 from eqsat._inputs import Signature
 from eqsat._settings import Settings
@@ -94,6 +95,7 @@ class Optimization:
         return self.extraction.pricer.target
 
 
+@seldom_collecting()
 def search(graph: Graph, settings: Settings, progress: Progress = lambda _: None) -> Search:
     """Saturation may use half of the budget's time, so that some is left for extraction."""
     start, exact = time.monotonic(), settings.exact or has_ties(graph)
@@ -128,6 +130,7 @@ def extraction_of(found: Search, settings: Settings) -> Extraction:
     )
 
 
+@seldom_collecting()
 def extract(found: Search, settings: Settings, progress: Progress = lambda _: None) -> Optimization:
     """Unless it is tuned, the plan is never priced above the unfused one."""
     progress("Pricing the unfused plan")

@@ -12,13 +12,15 @@ from eqsat import EqsatError, _open_program
 from tests.helpers import FASTEST, SHARED, in_onnxruntime, model_of
 
 ADD = "m (float[n,d] x, float[n,d] y) => (float[n,d] z) { z = Add(x, y) }"
-ATTENTION = """m (float[b,s,8] x, float[b,p,8] past, float[b,t] mask) => (float[b,s,8] y, float[b,?,8] k)
-    <int64[1] one = {1}> {
+ATTENTION = """m (float[b,s,8] x, float[b,p,8] past, float[b,t] mask)
+    => (float[b,s,8] y, float[b,?,8] k) <int64[1] one = {1}> {
     k = Concat<axis=1>(past, x)  kt = Transpose<perm=[0,2,1]>(k)  scores = MatMul(x, kt)
-    wide = Unsqueeze(mask, one)  masked = Add(scores, wide)  w = Softmax(masked)  y = MatMul(w, k) }"""
+    wide = Unsqueeze(mask, one)  masked = Add(scores, wide)  w = Softmax(masked)
+    y = MatMul(w, k) }"""
 HALVES = """m (float[n,d] x) => (float[?,2] y) <int64[2] shape = {-1, 2}> {
     z = Reshape(x, shape)  y = Relu(z) }"""
-POSITIONS = """m (float[n] x) => (float[n] y) <float[4] table = {1, 2, 3, 4}, int64 zero = {0}, int64 one = {1}> {
+POSITIONS = """m (float[n] x) => (float[n] y)
+    <float[4] table = {1, 2, 3, 4}, int64 zero = {0}, int64 one = {1}> {
     shape = Shape(x)  n = Gather(shape, zero)  at = Range(zero, n, one)
     picked = Gather(table, at)  y = Add(x, picked) }"""
 

@@ -18,6 +18,7 @@ from eqsat._cli.options import (
     TimeLimit,
     with_options,
 )
+from eqsat._core.support.collector import YOUNG_OBJECTS
 from eqsat._core.support.errors import EqsatError
 
 app = typer.Typer(
@@ -256,7 +257,7 @@ def _unwind(number: int, _: object) -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # A search makes many objects and few cycles.
+    gc.set_threshold(YOUNG_OBJECTS)
     # By default these end the process on the spot, and half-written files would stay behind.
     for each in signal.Signals:
         if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) is signal.SIG_DFL:

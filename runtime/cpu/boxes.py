@@ -18,6 +18,7 @@ from eqsat._core.plan.kernel import Scalar, Select, Store
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.integers import ceil_div
 
+OPEN_COPIES = 3  # A loop of an open size has about so many bodies.
 MAX_OPEN_CUTS = 4  # The prover may never see that such a cut has settled its seam.
 MAX_SCALARS = 600  # Summed over the parts of a kernel. Past that, selects and gathers stay.
 
@@ -140,7 +141,7 @@ class Seams:
                 open_cuts += is_open(cut, size)
                 pending.append(piece.part(axis, cut, size))
                 pending.append(piece.part(axis, 0, cut))
-            elif (spent := spent + len(live)) > box.budget:
+            elif (spent := spent + len(live) * (OPEN_COPIES if is_open(size) else 1)) > box.budget:
                 return [box]
             else:
                 done.append((piece, len(live)))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from eqsat._core.cpu.nest import Loop, Nest, is_map, longest, nest_of
 from eqsat._core.cpu.schedule import Loops
-from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import Factor
 from eqsat._core.plan.kernel import Kernel
 from eqsat.runtime.cpu.boxes import Box, Seams, Span, blocks, spans
@@ -103,8 +102,10 @@ class _Tasks(NamedTuple):
         if not loops:
             return _Tasks(box, (), 1)
         (axis, tile, strip), pieces = loops[0], [box]
-        is_inside = is_map(kernel) and at_least(strip * tile, axis.size)
-        if not (kernel.folds or is_inside):
+        if is_map(kernel) and loops[0].is_in_one_task:
+            inner = _Tasks.of(kernel, nest, lanes, box, loops[1:])
+            return _Tasks(box, [(Span(box, f"{axis.name}_task", 1), inner)], inner.total)
+        if not kernel.folds:
             roots, body = [store.value for store in kernel.stores], nest.bodies[longest(kernel)]
             pieces = Seams(roots, kernel.stores, body.vector, body.group).pieces(box, axis)
         counter, own = f"{axis.name}_task", list[Span]()

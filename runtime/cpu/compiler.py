@@ -12,6 +12,7 @@ from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Plan
+from eqsat._core.support.collector import seldom_collecting
 from eqsat.runtime.cpu.codegen import Routine
 from eqsat.runtime.cpu.jit import Library, instruction_set
 from eqsat.runtime.cpu.jobs import Argument, Job, jobs_of
@@ -37,6 +38,13 @@ class Compiler:
         self._libraries: list[Library] = []
         self._weights: dict[Hashable, Array] = {}
 
+    @property
+    def lines(self) -> int:
+        """Of all the IR that it has compiled."""
+        sources = {routine.name: routine.source for routine in self._routines.values()}
+        return sum(source.count("\n") for source in sources.values())
+
+    @seldom_collecting()
     def code(self, plan: Plan, sample: Mapping[Dimension, int] | None = None) -> CpuCode:
         jobs, lowered = jobs_of(plan, self._isa, sample, self._routines)
         new = {x.name: x.source for x, *_ in jobs if x.name not in self._addresses}

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from eqsat._core.cpu.nest import longest
+from eqsat._core.cpu.nest import is_map, longest, nest_of
 from eqsat._core.cpu.schedule import Loops
 from eqsat._core.index.sizes import Dimension, Factor, is_open, larger, smaller
 from eqsat._core.ir.dtypes import DType
@@ -72,8 +72,9 @@ def jobs_of(
     def launch(kernel: Kernel, schedule: Hashable, number: int) -> Job:
         assert isinstance(schedule, Loops), "the plan is for another target"
         plain, points = renumbered(kernel), kernel.rows * longest(kernel)
-        if (key := (plain, replace(schedule, chunks=1))) not in routines:
-            own = tuned(plain) if values else plain
+        own = tuned(plain) if values else plain
+        undivided = is_map(own) and [x.is_in_one_task for x in nest_of(own, schedule).outer]
+        if (key := (plain, replace(schedule, chunks=1), *(undivided or ()))) not in routines:
             routines[key] = generate(own, schedule, plan.always_round, isa)
         chunks = schedule.chunks * points // max(sampled(points), 1)
         if schedule.chunks == 1 and is_open(points):

@@ -38,6 +38,11 @@ class Loop(NamedTuple):
     def tasks(self) -> int:
         return ceil_div(self.steps, self.strip)
 
+    @property
+    def is_in_one_task(self) -> bool:
+        """If it is so at the sample, a map keeps it so at any size, and has less code."""
+        return self.tile * self.strip >= typical(self.axis.size)
+
 
 class Body(NamedTuple):
     """The loops over a sweep's columns, and the two axes of its register tile."""

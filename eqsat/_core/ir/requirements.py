@@ -143,7 +143,7 @@ def _modulus(size: int, of: Dimension) -> int:
 def _in_steps(of: Dimension, step: int, start: int) -> int:
     least = max(-((start - of.least) // step), 0)
     most = None if of.most is None else max((of.most - start) // step, least)
-    name = f"({of.name} - {start})/{step}" if start else f"{of.name}/{step}"
+    name = f"({of.name} / {step})"
     return dimension(name, least, most, (of.sample - start) // step, of.order) * step + start
 
 
