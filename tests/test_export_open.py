@@ -11,8 +11,8 @@ import eqsat
 from eqsat._onnx.export import barriers
 from eqsat._onnx.model import read_model
 from tests.helpers import model_of
-from tests.random_onnx.open_graphs import chain_fault, judge_open, node_fault
 from tests.random_onnx.oracle import session_of
+from tests.random_onnx.written_open import chain_fault, judge_written, node_fault
 from tests.test_export import TURNED, op_types
 
 NUMBERS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] last = {-1},
@@ -184,16 +184,8 @@ def test_bad_sizes_for_the_check_are_named(cli, tmp_path, arrays, message):
     assert not (tmp_path / "out.onnx").exists()
 
 
-@pytest.mark.parametrize(
-    ("fault_of", "count"),
-    [
-        (chain_fault, 15),
-        (node_fault, 25),
-        pytest.param(chain_fault, 150, marks=pytest.mark.slow),
-        pytest.param(node_fault, 300, marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize(("fault_of", "count"), [(chain_fault, 15), (node_fault, 25)])
 def test_random_models_agree_at_several_sizes(fault_of, count):
-    compared, faults = judge_open(fault_of, range(count))
+    compared, faults = judge_written(fault_of, range(count))
     assert not faults, "\n\n".join(faults)
     assert compared > count

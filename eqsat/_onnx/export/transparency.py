@@ -32,6 +32,8 @@ def is_transparent(origin: Origin, results: Sequence[Node]) -> bool:
     node, operands = origin.proto, list(origin.operands.values())
     if all(map(is_folded, results)):  # Each runtime has its own way with a NaN in a reduction.
         return node.op_type in _TRANSPARENT or not any(map(_holds_nan, (*operands, *results)))
+    if any(x.type.is_open and x.type.size == 0 for x in results):
+        return False  # An old opset has no other way to make it.
     settings = settings_of(node)
     match node.op_type:
         case "BatchNormalization":

@@ -178,10 +178,7 @@ def chain_fault(seed, counts, tries=12):
     model = chain.model()
     for feed in (chain.feed() for _ in range(tries)):
         with contextlib.suppress(RefusedError):
-            expected = outputs_of(model, feed)
-            if any(node.op_type == "Concat" for node in model.graph.node):
-                outputs_of(model, feed, by_reference=True)  # onnxruntime lets any empty part fit.
-            runs.append((feed, expected))
+            runs.append((feed, _if_valid(model, feed)))
     if not runs:
         return None
     written = eqsat.optimize(model)
@@ -224,7 +221,7 @@ def node_fault(seed, counts):
     ):
         feed = {x.name: _resized(trial.inputs[x.name], x, sizes) for x in model.graph.input}
         try:
-            expected = outputs_of(model, feed)
+            expected = _if_valid(model, feed)
         except RefusedError:
             continue
         counts["compared"] += 1
@@ -233,12 +230,19 @@ def node_fault(seed, counts):
     return None
 
 
+def _if_valid(model, feed):
+    """The outputs. Unlike ONNX, onnxruntime lets a concat have an empty part of any shape."""
+    if any(node.op_type == "Concat" for node in model.graph.node):
+        outputs_of(model, feed, by_reference=True)
+    return outputs_of(model, feed)
+
+
 def _resized(array, value, sizes):
     dims = value.type.tensor_type.shape.dim
     return np.resize(array, [sizes.get(dim.dim_param, dim.dim_value) for dim in dims])
 
 
-def judge_open(fault_of, seeds):
+def judge_written(fault_of, seeds):
     """How many runs were compared, and the faults."""
     counts, faults = Counter(), []
     for seed in seeds:
