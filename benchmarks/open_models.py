@@ -150,7 +150,7 @@ def agrees(model: onnx.ModelProto, feeds: list[dict[str, Array]], wanted: list[A
 
 
 def latencies(models: dict[str, onnx.ModelProto], feed: dict[str, Array]) -> dict[str, float]:
-    """The lower quartile in microseconds, of runs in turns. It is the median over three loads."""
+    """The lower quartile of CPU time in microseconds, in turns: its median over three loads."""
     loads = []
     for _ in range(3):
         sessions = {name: session(model) for name, model in models.items()}
@@ -160,9 +160,9 @@ def latencies(models: dict[str, onnx.ModelProto], feed: dict[str, Array]) -> dic
             order.append(order.pop(0))
             for name in order:
                 sessions[name].run(None, feed)
-                start = time.perf_counter()
+                start = time.thread_time()
                 sessions[name].run(None, feed)
-                times[name].append(1e6 * (time.perf_counter() - start))
+                times[name].append(1e6 * (time.thread_time() - start))
         loads.append({name: statistics.quantiles(own)[0] for name, own in times.items()})
     return {name: statistics.median(load[name] for load in loads) for name in models}
 

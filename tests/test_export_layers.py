@@ -185,7 +185,7 @@ def test_with_these_rules_left_out_onnxruntime_finds_attention():
     model = model_of(
         f"""m (float[batch,seq,8] x, int64[batch,seq] mask) => (float[batch,seq,8] y)
         <int64[1] first = {{1}}, int64[1] second = {{2}}, int64[2] two_by_four = {{2, 4}},
-         int64[3] joined = {{0, 0, 8}}, float one = {{1}}, float two = {{2}},
+         int64[3] joined = {{0, -1, 8}}, float one = {{1}}, float two = {{2}},
          float low = {{-10000}}>
         {{ m1 = Unsqueeze(mask, first) m2 = Unsqueeze(m1, second) m3 = Cast<to=1>(m2)
            m4 = Sub(one, m3) m5 = Mul(m4, low) n = LayerNormalization(x, g, b)

@@ -12,7 +12,7 @@ from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.graph import Node
-from eqsat._core.ir.partitions import Partition, with_ops
+from eqsat._core.ir.partitions import Partition
 from eqsat._core.support.dag import postorder
 from eqsat._onnx.export import costs, views, writers
 from eqsat._onnx.export.barriers import Imported
@@ -116,7 +116,7 @@ class Lowerings:
 
     def _folded(self, value: ValueKey, node: Node) -> ValueKey:
         if self._is_new(value):
-            write: Writer = lambda onnx_builder, own, _: onnx_builder.constant(with_ops(node, own))  # noqa: E731
+            write = writers.constant(node)
             self.lowerings.append(Lowering(costs.stored_us(node.type), value, (), write, True))
         return value
 
@@ -132,8 +132,7 @@ class Lowerings:
                 cost = costs.overhead_us(expression.op_type)
                 cost *= 1 if self._is_whole else costs.SIZE_SHARE
                 inputs = tuple(map(self._size, expression.inputs))
-            write: Writer = lambda onnx_builder, *_: onnx_builder.size(expression)  # noqa: E731
-            self.lowerings.append(Lowering(cost, value, inputs, write, True))
+            self.lowerings.append(Lowering(cost, value, inputs, writers.size(expression), True))
         return value
 
     def _vector(self, sizes: tuple[int, ...]) -> ValueKey:
@@ -173,7 +172,11 @@ class Lowerings:
                 self._listed(x.op, x.op)
             return x.op
         is_small = is_constant(x) and x.type.size <= SMALL and not x.dtype.is_float
-        return self._folded(("given", id(x)), x) if is_small and is_foldable(x) else None
+        if not (is_small and is_foldable(x)):
+            return None
+        if self._is_new(given := ("given", id(x))):  # It is free, as those of other lowerings are.
+            self.lowerings.append(Lowering(0.0, given, (), writers.constant(x), True))
+        return given
 
     def _enode(self, op: ops.Op, number: int, children: tuple[int, ...]) -> None:
         result = self._types[number]

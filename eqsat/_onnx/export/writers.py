@@ -9,7 +9,10 @@ from onnx import numpy_helper
 
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Number, Shape
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.partitions import with_ops
 from eqsat._onnx.export.onnx_builder import OnnxBuilder
+from eqsat._onnx.export.size_expressions import Expression
 from eqsat._onnx.export.whole_ops import Origin
 
 # The ops of the partition being written, for those of its representative.
@@ -24,6 +27,14 @@ def single(op_type: str, *integers: Sequence[int], **attributes: Any) -> Writer:
         return onnx_builder.node(op_type, [*inputs, *constants], **attributes)[0]
 
     return write
+
+
+def constant(node: Node) -> Writer:
+    return lambda onnx_builder, own, _: onnx_builder.constant(with_ops(node, own))
+
+
+def size(expression: Expression) -> Writer:
+    return lambda onnx_builder, *_: onnx_builder.size(expression)
 
 
 def same(_: OnnxBuilder, __: Own, inputs: list[str]) -> str:
