@@ -6,6 +6,7 @@ only decide what is worth offering.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 from eqsat._core.gpu.grid import MAX_SHARED_BYTES
 from eqsat._core.gpu.lanes import VECTOR_BYTES
@@ -131,6 +132,7 @@ def _along_rows(kernel: Kernel, device: Device, step: Rows) -> Iterator[Rows]:
             yield from _clusters(kernel, device, replace(step, column_threads=threads), vectors)
 
 
+@lru_cache(1 << 8)
 def _is_open_map(kernel: Kernel) -> bool:
     """One long row with no reduction. The schedules of a large one serve a small one as well."""
     is_flat = kernel.rows == len(kernel.sweeps) == 1 and not (kernel.reductions or kernel.folds)
@@ -261,6 +263,7 @@ def _contiguous_run(index: Index) -> tuple[int, int] | None:
     return stride, ceil_div(atom.size, stride) if size == 0 else size
 
 
+@lru_cache(1 << 8)
 def _widest_lanes(kernel: Kernel, name: str) -> int:
     """Enough lanes to fill a vector access of the narrowest type that varies with `name`."""
     accesses = _accesses(kernel.scalars, kernel.stores)

@@ -12,7 +12,7 @@ from eqsat._core.gpu.lanes import Walk, WalkAxis
 from eqsat._core.gpu.size_classes import upper_bound
 from eqsat._core.index.expressions import ZERO, Index, variable
 from eqsat._core.index.proofs import at_least, less
-from eqsat._core.index.sizes import is_open
+from eqsat._core.index.sizes import Size, is_open
 from eqsat._core.plan.kernel import Kernel, Load, Sweep
 from eqsat._core.plan.renaming import Renaming
 from eqsat._core.support.integers import ceil_div
@@ -35,7 +35,7 @@ class ThreadLoop:
     @property
     def most_steps(self) -> int:
         """A known number, even if `steps` is open. Registers are set aside for so many."""
-        if is_open(self.stride):
+        if isinstance(self.stride, Size):
             return upper_bound(self.steps)
         return ceil_div(upper_bound(self.axis.count), self.stride)
 
@@ -106,18 +106,18 @@ class Rows:
 
     def row_walk(self, kernel: Kernel) -> Walk:
         """The walk of the values that a whole row shares."""
-        return self._walk(kernel, _points(kernel.rows, 1, 1, self.row_lanes, None, None)[0])
+        whole_rows = self._layout._replace(lanes=1, anchor=None, deinterleave=None)
+        return _walks(kernel.rows, 1, whole_rows)[0]
 
     def loops(self, kernel: Kernel, sweep: Sweep) -> list[ThreadLoop]:
         stride = self.column_threads * (self.cluster if sweep.reductions else self.blocks_per_row)
-        shape = self.lanes, self.row_lanes, self.anchor, self.deinterleave
-        walks = (self._walk(kernel, part) for part in _points(kernel.rows, sweep.columns, *shape))
+        walks = _walks(kernel.rows, sweep.columns, self._layout)
         return [ThreadLoop(walk, walk.slow if self.across else walk.fast, stride) for walk in walks]
 
-    def _walk(self, kernel: Kernel, points: "_Points") -> Walk:
-        row, column = self.row_axis(kernel), WalkAxis("x", points.vectors, self.column_threads)
-        fast, slow = (row, column) if self.across else (column, row)
-        return Walk(points.r, points.c, points.lanes, fast, slow, points.aligned)
+    @property
+    def _layout(self) -> "_Layout":
+        threads = self.row_threads, self.column_threads, self.across
+        return _Layout(*threads, self.lanes, self.row_lanes, self.anchor, self.deinterleave)
 
     def __str__(self) -> str:
         tile = f"{self.row_lanes}x{self.lanes}" if self.row_lanes > 1 else self.lanes
@@ -133,6 +133,29 @@ class Rows:
             "row held in registers": self.held,
         }
         return ", ".join(part for part, holds in parts.items() if holds)
+
+
+class _Layout(NamedTuple):
+    """The fields of `Rows` that decide its walks. Many schedules of a kernel have the same."""
+
+    row_threads: int
+    column_threads: int
+    across: bool
+    lanes: int
+    row_lanes: int
+    anchor: Index | None
+    deinterleave: Deinterleave | None
+
+
+@lru_cache(1 << 12)
+def _walks(rows: int, columns: int, layout: _Layout) -> list[Walk]:
+    row, walks = WalkAxis("row", rows // layout.row_lanes, layout.row_threads), []
+    shape = layout.lanes, layout.row_lanes, layout.anchor, layout.deinterleave
+    for points in _points(rows, columns, *shape):
+        column = WalkAxis("x", points.vectors, layout.column_threads)
+        fast, slow = (row, column) if layout.across else (column, row)
+        walks.append(Walk(points.r, points.c, points.lanes, fast, slow, points.aligned))
+    return walks
 
 
 class _Points(NamedTuple):
