@@ -19,7 +19,7 @@ import onnx
 from benchmarks import stress_graphs
 
 ROOT = Path(__file__).parents[1]
-GIVE_UP_SECONDS = 40
+GIVE_UP_SECONDS = 75
 SIZES = {"rolls": (40, 400), "transposes": (100, 1000), "concat": (10, 1000), "split": (10, 1000)}
 SIZES |= {"widths": (5, 100)}
 CACHED = """import sys, numpy as np, eqsat

@@ -58,6 +58,18 @@ def test_a_kept_plan_with_a_widening_product_still_runs(backend):
     assert eqsat.load(KEPT / "format3.plan", backend)(x)[0].tolist() == [[1.5, 2050]]
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_kept_plan_with_open_dimensions_still_runs(backend, searches):
+    program = eqsat.load(KEPT / "format4.plan", backend)
+    for shape in (3, 8), (9, 5):
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        weights, (y, means, sizes) = np.exp(x[:5, ::2]), program(x)
+        np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True), 1e-5, strict=True)
+        np.testing.assert_allclose(means, x.mean(0, keepdims=True), 1e-5, 1e-6, strict=True)
+        assert tuple(sizes) == shape
+    assert not searches
+
+
 @pytest.mark.parametrize("line", ["optimize p.plan", "optimize p.plan -o o.onnx", "explain p.plan"])
 def test_a_command_that_needs_a_model_says_so_of_a_plan(cli, saved, line):
     assert "such as a saved plan, and not an ONNX model" in cli(line)[0]
