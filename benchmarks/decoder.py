@@ -1,9 +1,9 @@
 """A small decoder generates tokens under `torch.compile`, while its key-value cache grows.
 
-python benchmarks/decoder.py [--tokens 100] [--prompt 8] [--layers 4] [--width 256] [--threads 1]
+python benchmarks/decoder.py [--tokens 100] [--prompt 8] [--threads 1] [--cpu-time]
 
 For each way to ask PyTorch for symbolic sizes, it prints which tokens needed a search, and the
-time of a token beside eager PyTorch's. The plan cache starts empty each time.
+median time of a token beside eager PyTorch's. The plan cache starts empty each time.
 """
 
 import argparse
@@ -103,7 +103,12 @@ def counted_searches() -> Iterator[list[object]]:
 
 
 def generated(
-    step: Callable[..., Any], prompt: Tensor, cache: Cache, count: int, marks: bool = False
+    step: Callable[..., Any],
+    prompt: Tensor,
+    cache: Cache,
+    count: int,
+    marks: bool = False,
+    clock: Callable[[], float] = time.perf_counter,
 ) -> list[Token]:
     """Greedily. With `marks`, PyTorch is told that the length of the cache changes."""
     tokens, found = prompt, []
@@ -111,9 +116,9 @@ def generated(
         for _ in range(count):
             for x in (x for pair in cache for x in pair if marks and x.shape[2] > 1):
                 torch._dynamo.mark_dynamic(x, 2)
-            before, start = len(searches), time.perf_counter()
+            before, start = len(searches), clock()
             logits, cache = step(tokens, cache)
-            found.append(Token(logits, time.perf_counter() - start, len(searches) - before))
+            found.append(Token(logits, clock() - start, len(searches) - before))
             tokens = logits.argmax(-1, keepdim=True)
     return found
 
@@ -122,20 +127,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name, default in DEFAULTS.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
     given = parser.parse_args()
+    clock = time.process_time if given.cpu_time else time.perf_counter
     torch.manual_seed(0)
     torch.set_num_threads(given.threads)
     model = Decoder(given.layers, given.width)
     prompt = torch.randint(VOCABULARY, (1, given.prompt))
 
     def run(step: Callable[..., Any], marks: bool = False) -> list[Token]:
-        return generated(step, prompt, model.empty_cache(), given.tokens, marks)
+        return generated(step, prompt, model.empty_cache(), given.tokens, marks, clock)
 
     def median_ms(tokens: list[Token]) -> str:
         return f"{statistics.median(x.seconds for x in tokens) * 1e3:.2f}"
 
-    print("| Sizes | Searches, by token | Those tokens, s | A new length, ms ", end="")
-    print("| A length seen before, ms | Eager, ms | Largest error |\n" + "| --- " * 7 + "|")
+    print("| Sizes | Searches, by token | Those tokens, s | Slowest later one, ms ", end="")
+    print("| A new length, ms | A length seen before, ms | Eager, ms | Largest error |")
+    print("| --- " * 8 + "|")
     for name in "default", "mark_dynamic", "dynamic=True":
         torch.compiler.reset()
         fast = torch.compile(
@@ -158,6 +166,7 @@ def main() -> None:
             name,
             ", ".join(f"{number}: {x.searches}" for number, x in searched.items()),
             f"{sum(x.seconds for x in searched.values()):.1f}",
+            f"{max((x.seconds for x in first[max(searched) :]), default=0) * 1e3:.0f}",
             *map(median_ms, (first, again, eager)),
             f"{error:.1e}",
         )

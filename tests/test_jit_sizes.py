@@ -64,12 +64,12 @@ def test_each_operation_is_right_at_other_sizes_than_it_was_traced_at():
 
 # Of `x` with `n` rows and `m` columns. The trace at 6 by 4 must also serve 10 by 7.
 GENERAL = """x.reshape(n, -1, 1); x.reshape(2, n // 2 * m); x.sum(0) / n; x[: n // 2]; x[n - 1]
-    x[-3:, ::-2]; x[1 - n : n + m]; x * x.size - np.size(x, 1); np.where(x < n - 5, n, x); x.clip(1, m)
+    x[-3:, ::-2]; x[1 - n : n + m]; x * x.size - np.size(x, 1); np.where(x < n - 5, n, x)
     x.astype(np.int8) + n; x.astype(np.uint8) < n * 20; np.full_like(x, n % 4); np.tril(x, m - n)
     np.broadcast_to(x[0], (n + 1, m)); np.tile(x, (1, n)); x.repeat(m, 0); np.roll(x, n // 2, 0)
     np.pad(x, ((0, n), (1, 2))); np.split(x, 2)[1]; np.split(x, [1, n - 1])[1]
     x.astype(float).var(0, ddof=1); np.stack([x[0, 0], n]); x[:, None].squeeze()
-    x if n == m else -x; x if n > m else -x; x if n % 2 else -x; x[: min(n, 99)]
+    x if n == m else -x; x if n > m else -x; x if n % 2 else -x; x[: min(n, 99)]; x.clip(1, m)
     x * (x.shape == (5, 7)); x * isinstance(n, int); x * divmod(n, 4)[1] * abs(-m) ** 2
     x.reshape(math.prod(np.shape(x))); np.take(x, -1, 0); x.astype(np.result_type(x, n))"""
 # These need the value of a size, so they serve no other.

@@ -36,6 +36,8 @@ def type_of(value: Any, binding: Binding) -> TensorType:
 
 def name_of(call: Any) -> str:
     """Of an ATen op, without its overload. Else the empty string."""
+    if call.target is torch.ops.prims.convert_element_type.default:  # Beside a symbolic float.
+        return "_to_copy"
     return str(call.target._opname) if getattr(call.target, "namespace", "") == "aten" else ""
 
 
@@ -286,7 +288,7 @@ CONVERTERS: dict[str, Converter] = {
     "copy": lambda out, old, x, non_blocking=False: _filled(
         out, x if x.dtype is out.dtype else builder.cast(x, out.dtype)
     ),
-    "_to_copy": lambda out, x: x if x.dtype is out.dtype else builder.cast(x, out.dtype),
+    "_to_copy": lambda out, x, *_: x if x.dtype is out.dtype else builder.cast(x, out.dtype),
     "cat": _cat,
     "flip": lambda out, x, dims: builder.take_ranges(
         x, {a: sliced(x.shape[a], None, None, -1) for a in builder.axes_of(x.rank, dims)}

@@ -13,7 +13,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from eqsat._core.support.bounded import BoundedDict
-from eqsat._core.support.errors import EqsatError, NotModelledError, described
+from eqsat._core.support.errors import EqsatError, described
 from eqsat._settings import Settings, settings_from_keywords
 from eqsat._torch.binding import MAX_BINDINGS, Partitioned
 from eqsat._torch.decompositions import decompositions
@@ -73,11 +73,11 @@ def _lazily(graph: Any, planner: Planner, is_symbolic: bool) -> Callable[[list[A
             return _specialised(graph, arguments, planner)
         try:
             binding = binder.binding(arguments)
-        except NotModelledError as error:
-            _log.info("planned a graph for its present sizes alone: %s", error)
+            if not once:
+                once.append(Partitioned(graph, binding, planner))
+        except Exception as error:  # A trace at these sizes is as right.
+            _log.info("planned a graph for its present sizes alone: %s", described(error))
             return _specialised(graph, arguments, planner)
-        if not once:
-            once.append(Partitioned(graph, binding, planner))
         return once[0].at(binding)
 
     def run(arguments: list[Any]) -> Any:
