@@ -195,3 +195,12 @@ def test_a_product_of_bools_says_whether_any_pair_is_true():
     a, b = X > 0, np.eye(3, 4, 1, bool)
     for x, y in (a, b), (a[1], b), (a, b[:, 1]):
         np.testing.assert_array_equal(eqsat.jit(lambda x, y: x @ y)(x, y), x @ y, strict=True)
+
+
+def test_a_floor_division_gives_zero_the_sign_that_numpy_does():
+    values = np.float32([0.0, -0.0, 0.5, -0.5, 3, -3, np.inf, -np.inf])
+    a, b = np.meshgrid(values, values)
+    with np.errstate(all="ignore"):
+        got, expected = eqsat.jit(lambda a, b: a // b)(a, b), a // b
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))

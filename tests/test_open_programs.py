@@ -178,3 +178,9 @@ def test_a_network_runs_at_any_size_after_one_search(family, searches):
     for dims in entry["dims"], entry["other_dims"], ones:
         assert_agrees(program, model, [drawn(x, dims) for x in model.graph.input], 1e-4)
     assert len(searches) == 1
+
+
+def test_the_logarithm_of_a_softmax_sum_keeps_its_small_terms_in_an_open_row():
+    model = model_of("m (float[n] x) => (float[n] y) { y = LogSoftmax(x) }")
+    (y,) = eqsat.compile(model, "numpy", effort="quick")(np.float32([0, -20]))
+    np.testing.assert_allclose(y[0], -np.log1p(np.exp(-20.0)), 1e-6)

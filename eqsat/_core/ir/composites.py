@@ -6,7 +6,7 @@ Each keeps its reduced axes at size 1 and computes in the type of `x`, which cal
 import math
 from collections.abc import Sequence
 
-from eqsat._core.index.proofs import less
+from eqsat._core.index.proofs import at_least
 from eqsat._core.ir.builder import (
     apply,
     axes_of,
@@ -111,13 +111,14 @@ def log_softmax(x: Node, axes: Sequence[int]) -> Node:
 def log(x: Node) -> Node:
     """A softmax's denominator is 1 plus the rest, and the rest alone may decide its logarithm.
 
-    So the ones are counted apart, in rows too short to be split, where that costs no pass.
+    So the ones are counted apart, in rows too short to be split, where that costs no pass. An open
+    row may be one.
     """
     match _without_reshapes(x):
         case Node(Reduce() as op, (Node(Map("exp"), (Node(Map("sub"), (y, top)),)) as terms,)):
             top = _without_reshapes(top.operands[0] if isinstance(top.op, Broadcast) else top)
             is_softmax = (op.kind, top.op, top.operands) == (SUM, Reduce(MAX, op.axes), (y,))
-            if is_softmax and less(op.length(y.shape), SHORT_ROW):
+            if is_softmax and not at_least(op.length(y.shape), SHORT_ROW):
                 ones = apply("floor", terms := widened(terms))
                 others = total(apply("sub", terms, ones), op.axes)
                 rest = apply("add", others, apply("sub", total(ones, op.axes), 1))
