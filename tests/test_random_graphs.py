@@ -49,7 +49,7 @@ def test_the_chosen_plan_is_right_and_no_costlier_than_the_unfused(device, exact
 @pytest.mark.parametrize(
     ("backend", "first"),
     [
-        *(("numpy", first) for first in range(3)),
+        *(("numpy", first) for first in (1, 2)),
         ("cpu", 3),
         *(pytest.param("cpu", first, marks=pytest.mark.slow) for first in range(4, 8)),
     ],

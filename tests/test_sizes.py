@@ -23,8 +23,9 @@ from eqsat._core.index.sizes import (
 )
 from eqsat._core.ir import builder as b
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.ir.interpreter import evaluate
+from eqsat._core.ir.interpreter import constant_value, evaluate
 from eqsat._core.ir.requirements import RequirementError, assumed, require_at_least, require_equal
+from eqsat._core.ir.shape_arithmetic import size_values
 from eqsat._core.substitution import Substitution, dimensions_of
 from eqsat._core.support.errors import ShapeError
 from eqsat._onnx.ops.movement import _taken
@@ -132,6 +133,23 @@ def test_a_common_divisor_divides_at_every_value(pairs):
         if divides(y, x):
             assert all(math.gcd(p, q) == abs(q) for p, q in zip(xs, ys, strict=True)), (x, y)
     assert found > 100
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "sub", "mul", "div", "mod", "fmod", "min", "max", "equal", "less", "less_equal"]
+)
+def test_shape_arithmetic_gives_what_the_interpreter_does(pairs, name):
+    worked_out = 0
+    for (x, xs), (y, ys) in pairs[:40]:
+        for other, others in (y, ys), (3, [3] * len(xs)), (-2, [-2] * len(xs)):
+            try:
+                size = size_values(b.apply(name, b.sizes([x], ()), b.sizes([other], ()))).item()
+            except UndecidedError:
+                continue
+            want = constant_value(b.apply(name, *(b.constant(np.int64(v)) for v in (xs, others))))
+            assert values_of(size) == want.tolist(), (x, other)
+            worked_out += 1
+    assert worked_out > 20
 
 
 def reached(refinement):

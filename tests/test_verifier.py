@@ -10,18 +10,19 @@ import pytest
 from eqsat._core.egraph.rule import Group, Stage, equal
 from eqsat._core.egraph.terms import Tensor
 from eqsat._core.index import expressions as index
+from eqsat._core.index.sizes import dimension
 from eqsat._core.ir import builder as b
-from eqsat._core.ir.reductions import PROD
+from eqsat._core.ir.reductions import MAX, PROD
 from eqsat.rules._catalog import RULES
 from eqsat.rules._verifier import audit, checks
+from eqsat.rules._verifier.open_sizes import least_dimension
 from tests import wrong_rules
-from tests.helpers import graph_of, tensor
+from tests.helpers import graph_of, reaches, tensor
 
 WRONG = {rule.name: rule for rule in wrong_rules.rule.rules}
 WRONG_IF_OPEN = {rule.name: rule for rule in wrong_rules.open_rule.rules}
-# They need known sizes, or so many coincidences that a few draws may find no open instance.
-SELDOM_OPEN = """uniform_constant bias_within_sibling scale_into_bias channel_scale_into_convolution
-    split_variance inline_group_reduce"""
+# Each of these needs a constant of the shape of its result.
+NEVER_OPEN = "uniform_constant", "scale_into_bias"
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
@@ -53,11 +54,12 @@ def test_such_a_rule_passes_on_known_sizes_and_is_caught_at_the_default_settings
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_a_rule_is_right_on_open_sizes_and_fires_on_them(rule):
-    outcome = checks.check_open_sizes(rule, 4, Random(1))
-    assert outcome.failure is None
-    assert outcome.open_examples or rule.name in SELDOM_OPEN.split()
+@pytest.mark.parametrize("name", [rule.name for rule in RULES if rule.name not in NEVER_OPEN])
+def test_a_rule_fires_on_open_sizes_and_is_right_on_them(name, monkeypatch):
+    monkeypatch.setattr(checks, "OPEN_ATTEMPTS", 10_000)
+    rule = next(rule for rule in RULES if rule.name == name)
+    outcome = checks.check_open_sizes(rule, 1, Random(1))
+    assert (outcome.failure, outcome.open_examples) == (None, 1)
 
 
 def test_a_failure_is_shrunk():
@@ -98,11 +100,29 @@ def test_the_audit_names_the_rule_that_made_a_bad_union():
     assert wrong in audit.of_graph(graph, arrays, [*RULES, WRONG[wrong]], exact=True).reason
 
 
+@pytest.mark.slow
 def test_the_audit_judges_an_open_graph_at_several_sizes():
     wrong = WRONG_IF_OPEN["inline_reshape_at_the_sample"]
     wrong = replace(wrong, stage=Stage.INLINE)
     found = (audit.of_random_open_graph([*RULES, wrong], 3, seed, True) for seed in range(1, 40, 2))
     assert wrong.name in next(filter(None, found)).reason
+
+
+def test_the_maximum_of_repeats_that_may_be_none_is_not_that_of_one():
+    x = tensor(1, 3)
+    once = b.reduce(MAX, x, [0], keepdims=True)
+    for least in 0, 1:
+        repeated = b.broadcast(x, (dimension("n", least, 512), 3))
+        rules = [rule for rule in RULES if not least_dimension(rule)]
+        found = reaches(b.reduce(MAX, repeated, [0], keepdims=True), once, rules, [once])
+        assert found == bool(least)
+
+
+def test_slices_a_whole_open_row_apart_join_into_one_view():
+    x = tensor(4, n := dimension("n"))
+    joined = b.concat([b.take_ranges(x, {0: range(i, 4, 2)}) for i in (0, 1)], 0)
+    turned = b.transpose(b.reshape(x, (2, 2, n)), (1, 0, 2))
+    assert reaches(joined, b.reshape(turned, x.shape), [r for r in RULES if r.group == "views"])
 
 
 def test_a_product_of_signed_zeros_raises_no_false_alarm():

@@ -43,7 +43,7 @@ class Drawing:
         return self.random.random() < probability
 
     def size(self) -> int:
-        if self._dimensions and self.chance(0.45):
+        if self._dimensions and self.chance(0.55):
             return open_sizes.draw_size(self.random, self._dimensions)
         return self.random.choice(SIZES)
 

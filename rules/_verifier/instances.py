@@ -75,7 +75,7 @@ def try_open_instance(
 
     If `least` is 1 it is part of a program, in which no tensor is empty by chance.
     """
-    dimensions = draw_dimensions(random, max(least, random.random() < 0.4))
+    dimensions = draw_dimensions(random, max(least, random.random() < 0.15))
     drawing = Drawing(random, _numbers_in(equation), dimensions)
     first = TensorType(dtype, drawing.shape(long=drawing.chance(0.1)))
     try:

@@ -74,12 +74,13 @@ def draw_range(random: Random, size: int, cut: int) -> range:
 
 
 def telling_values(dimensions: Sequence[Dimension], random: Random) -> list[Values]:
-    """All 1, all equal, each at its least among others that differ, and one of them long."""
+    """All 1, all equal, all different, all or one of them at its least, and one long."""
 
     def apart() -> Values:
         return dict(zip(dimensions, random.sample(SMALL_VALUES, len(dimensions)), strict=True))
 
     options = [dict.fromkeys(dimensions, n) for n in (1, random.choice(SMALL_VALUES[:3]))]
+    options += [{each: each.least for each in dimensions}]
     options += [apart(), *(apart() | {each: each.least} for each in dimensions)]
     options += [apart() | {random.choice(dimensions): n} for n in (1, random.choice(LONG_VALUES))]
     return list({tuple(each.values()): each for each in options}.values())
