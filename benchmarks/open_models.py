@@ -184,7 +184,7 @@ def measured(case: Case, python: str, folder: Path) -> tuple[dict[str, Any], dic
 
 def report(cases: dict[str, Case], python: str, folder: Path) -> None:
     tools, totals = ["original", *PEERS, "best peer", "eqsat"], Counter[tuple[str, str]]()
-    print("| |", " | ".join(tools), "| original, µs | best peer | eqsat |")
+    print("| |", " | ".join(tools), "| original, µs | best peer's time | eqsat's time |")
     print("|" + " --- |" * (len(tools) + 4))
     for name, case in cases.items():
         counts, us = measured(case, python, folder)
