@@ -54,6 +54,14 @@ def test_one_import_with_open_axes_agrees_with_onnxruntime_at_other_sizes():
     assert report.counts["open", "sizes that needed no new import", ""] > len(ROUND)
 
 
+@pytest.mark.parametrize("op", sorted({"Attention", "CausalConvWithState"} & set(ROUND)))
+def test_an_op_that_onnx_defines_by_a_body_takes_open_axes(op):
+    seeds = ROUND.index(op) + len(ROUND) * np.arange(8)
+    report = judge_open(Case.draw(int(seed)) for seed in seeds)
+    assert not report.faults, "\n\n".join(report.faults)
+    assert report.counts["open", "agreed", ""]
+
+
 def test_the_judge_notices_a_converter_that_is_right_at_one_size(monkeypatch):
     monkeypatch.setitem(CONVERTERS, "Size", lambda x: builder.sizes([typical(x[0].type.size)], ()))
     seeds = ROUND.index("Size") + len(ROUND) * np.arange(10)

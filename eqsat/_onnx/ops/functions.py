@@ -5,6 +5,7 @@ from typing import NamedTuple
 import onnx
 from onnx import helper
 
+from eqsat._core.index.sizes import UndecidedError
 from eqsat._core.ir.graph import Node
 from eqsat._core.support.errors import NotModelledError
 from eqsat._onnx.ops.call import Call, type_proto
@@ -42,7 +43,10 @@ def body_of(node: onnx.NodeProto, call: Call) -> FunctionBody:
         text = b""
     function = onnx.FunctionProto.FromString(text)
     if not function.node:
-        raise NotModelledError("ONNX gives no definition for these operands")
+        fault = "ONNX gives no definition for these operands"
+        if call.open_sizes:  # It may need a size, most likely one of a weight, which comes last.
+            raise UndecidedError(call.open_sizes[-1], message=fault)
+        raise NotModelledError(fault)
 
     defaults = {
         name: a.default_value for name, a in schema.attributes.items() if a.default_value.type
