@@ -29,6 +29,7 @@ MIN_LONG = 4096  # A dimension that stays below this calls for no kernels of its
 TOLERANCE = 0.05
 MAX_SAMPLED_BYTES = 1 << 28  # Of one tensor. Plans for larger ones differ little.
 MIN_SAMPLED_BYTES = 1 << 10
+UNSTORED_SHARE = 1 << 12
 
 Sample = tuple[int, ...]
 
@@ -127,7 +128,11 @@ def _corners(samples: list[Sample]) -> list[Sample]:
 
 
 def _open_bytes(graph: Graph) -> set[int]:
-    """Of the tensors that a plan might store. A view or a fill may be far larger than any."""
+    """Of the tensors that a plan might store. A view or a fill may be far larger than any.
+
+    It counts for a small share of its size, so that no sample gives it more than can be indexed.
+    """
     stored = (x for x in graph.nodes if isinstance(x.op, ops.Input | ops.MatMul | ops.Reduce))
     nodes = [x for x in (*stored, *graph.outputs) if x.type.is_open]
-    return {x.type.size * x.dtype.itemsize for x in nodes}
+    shares = {x.type.size // UNSTORED_SHARE for x in graph.nodes if x.type.is_open}
+    return {x.type.size * x.dtype.itemsize for x in nodes} | shares

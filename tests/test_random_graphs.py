@@ -3,17 +3,22 @@
 import math
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from benchmarks.random_graphs import open_faults
 from eqsat._core.egraph.saturation import Budget
+from eqsat._core.index.sizes import dimension
+from eqsat._core.ir import builder as b
+from eqsat._core.ir.reductions import SUM
 from eqsat._open_executors import OpenExecutors
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
+from eqsat._variant import Variant
 from eqsat.rules._verifier.graphs import draw_case
-from tests.helpers import assert_right, planned_at_random
+from tests.helpers import assert_right, graph_of, planned_at_random, tensor
 
 ROOM = Budget(enodes=30_000, seconds=math.inf)  # A search that fills it has run away.
 
@@ -60,6 +65,15 @@ def test_a_graph_with_open_dimensions_is_right_at_three_sizes(backend, first, mo
     counts = Counter()
     assert not open_faults(first, backend, "quick", counts)
     assert counts["calls"] == 6
+
+
+def test_no_sample_makes_a_broadcast_too_large_to_index():
+    n, m = dimension("n", 1), dimension("m", 1, order=1)
+    x, y = tensor(n), tensor(m, name="y")
+    graph = graph_of(b.reduce(SUM, b.broadcast(x, (4 * m, m + n, n))), b.reduce(SUM, y))
+    variant = Variant.planned(graph, Settings(profile("h100")), "numpy")
+    total, _ = variant.at(((2,), (2,)))(np.float32([1, 2]), np.float32([1, 2]))
+    assert total == 8 * 4 * 3
 
 
 @given(cases(), st.integers(0, 1000))
