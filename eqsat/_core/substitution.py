@@ -25,6 +25,7 @@ class Substitution:
     """A function of any of those, or of their parts. What is shared stays shared.
 
     A dimension's value is an integer or another size. Indices are simplified again.
+    The ops that only write-back has are left as they are.
     """
 
     def __init__(self, value_of: Callable[[Dimension], int]) -> None:

@@ -59,7 +59,7 @@ class Factor(metaclass=Interned):
 
 
 class Dimension(Factor):
-    """An unknown from `least` to `most`. Its `sample` serves for prices, and decides nothing else.
+    """An unknown from `least` to `most`. Its `sample` guides choices that are all right.
 
     Of two that must be equal, the one that is later in `order` gives way.
     """

@@ -38,7 +38,10 @@ class RequirementError(UndecidedError, ShapeError):
 
     @property
     def refinement(self) -> Refinement:
-        """It leaves just the sizes that meet the requirement. It is empty if we know of none."""
+        """It keeps every size that meets the requirement, and drops some that do not.
+
+        An import that starts again meets what is left of it. It is empty if we know of none.
+        """
         return _solving_sign(self.size) if self.is_sign else _solving_zero(self.size)
 
 
