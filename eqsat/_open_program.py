@@ -29,8 +29,9 @@ Shapes = tuple[Shape, ...]
 
 
 class OpenProgram(Program):
-    """One variant serves nearly all sizes. Others are for such as 0, or for a dimension whose
-    value the model needs, and `source` makes them when a call asks.
+    """Its first variant serves nearly all sizes, and `source` makes others as calls need them.
+
+    Those are for a size of 0, say, or for each value of a dimension that an op must know.
     """
 
     def __init__(
@@ -177,11 +178,8 @@ def compiled_open(model: OpenModel, settings: Settings, backend: str) -> OpenPro
 
 def load(path: PathLike, backend: str = "auto", *, threads: int | None = None) -> Program:
     """A saved plan, with no search. It runs on any back end, whatever it was planned for."""
-    chosen, planned, threads = (
-        resolve_backend(backend),
-        load_plans(Path(path)),
-        checked_threads(threads),
-    )
+    chosen, threads = resolve_backend(backend), checked_threads(threads)
+    planned = load_plans(Path(path))
     match planned:
         case [(graph, Plan() as plan)]:
             return Program(graph, plan, chosen, threads)

@@ -5,6 +5,7 @@ import mmap
 from dataclasses import fields, replace
 
 import numpy as np
+import pytest
 
 from eqsat._core.cpu.axes import domain_of
 from eqsat._core.cpu.nest import longest
@@ -21,6 +22,7 @@ ARM = jit.InstructionSet("aarch64-unknown-linux-gnu", "generic", frozenset())
 
 # The values of EQSAT_CPU_FEATURES that give different code here.
 FEATURES = ["native"] + ["avx2"] * jit.instruction_set().has_avx512
+QUICK_FEATURES = [FEATURES[0], *(pytest.param(x, marks=pytest.mark.slow) for x in FEATURES[1:])]
 
 
 def with_vectors_of(size):

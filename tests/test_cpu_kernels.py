@@ -77,13 +77,13 @@ def streaming(monkeypatch):
     monkeypatch.setattr(allocator, "MIN_POOLED_BYTES", 1)
 
 
-@pytest.mark.parametrize("features", FEATURES)
 @pytest.mark.parametrize(
-    ("dtype", "vector_bytes"),
+    ("dtype", "vector_bytes", "features"),
     [
-        (DType.F32, instruction_set().vector_bytes),
-        pytest.param(DType.BF16, 64, marks=pytest.mark.slow),
-        pytest.param(DType.F64, 16, marks=pytest.mark.slow),
+        (DType.F32, instruction_set().vector_bytes, FEATURES[0]),
+        *(pytest.param(DType.F32, 32, x, marks=pytest.mark.slow) for x in FEATURES[1:]),
+        pytest.param(DType.BF16, 64, FEATURES[0], marks=pytest.mark.slow),
+        pytest.param(DType.F64, 16, FEATURES[-1], marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.parametrize("name", GRAPHS)

@@ -8,7 +8,7 @@ from eqsat._core.ir import builder as b
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.reductions import MAX
 from eqsat._program import Program
-from tests.cpu_helpers import FEATURES
+from tests.cpu_helpers import QUICK_FEATURES
 from tests.helpers import graph_of, planned, tensor
 
 FUNCTIONS = {
@@ -25,7 +25,7 @@ FUNCTIONS = {
 EDGES = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
 
 
-@pytest.fixture(autouse=True, params=FEATURES)
+@pytest.fixture(autouse=True, params=QUICK_FEATURES)
 def features(request, monkeypatch):
     monkeypatch.setenv("EQSAT_CPU_FEATURES", request.param)
     with np.errstate(all="ignore"):

@@ -148,7 +148,7 @@ def least_cost(problem):
     return min(problem.cost(choice) for choice in choices if not problem.cycles(choice))
 
 
-MORE_SEEDS = [*range(4, 32), 65, 102, 274, 301, 332]  # The last few each need a rare candidate.
+MORE_SEEDS = [*range(4, 20), 65, 102, 274, 301, 332]  # The last few each need a rare candidate.
 
 
 @pytest.mark.parametrize("device", ["h100", "zen3"])

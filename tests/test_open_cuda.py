@@ -94,7 +94,7 @@ def _has(test):
 SMALL = [(1, 1), (4, 7), (3, 8)]
 UNSPLIT = {"disable": ["split"]}
 # For each: its outputs, the sample and the options of its plan, what the plan must have, and sizes.
-QUICK = {
+GRAPHS = {
     "map": (
         lambda: [b.apply("add", tensor(M, N), tensor(N, name="y"))],
         (500, 500),
@@ -152,9 +152,11 @@ SLOW = {
 AWKWARD = [1, 2, 3, 4, 8, 9, 31, 32, 33, 64, 127, 128, 129, 255, 257, 1021, 1024, 2049, 4099]
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (i % 2)) for i, x in enumerate(GRAPHS)]
+)
 def test_kernels_that_take_sizes_are_right(name, loaded):
-    build, sample, options, wanted, sizes = QUICK[name]
+    build, sample, options, wanted, sizes = GRAPHS[name]
     variant = on("emulate", planned_at(graph_of(*build()), *sample, **options))
     assert wanted is None or any(map(wanted, variant.plan.plans[0].plan.steps))
     for each in sizes:

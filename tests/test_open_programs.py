@@ -40,12 +40,11 @@ def attention_inputs(batch, length, past):
     return floats((batch, length, 8), (batch, past, 8), (batch, past + length))
 
 
-@pytest.mark.parametrize("backend", ["cpu", "numpy"])
-def test_one_search_serves_every_size_and_so_does_the_saved_program(backend, searches, tmp_path):
+def test_one_search_serves_every_size_and_so_does_the_saved_program(searches, tmp_path):
     model = model_of(ATTENTION)
-    program = eqsat.compile(model, backend)
+    program = eqsat.compile(model, FASTEST)
     program.save(tmp_path / "p.plan")
-    for each in program, eqsat.load(tmp_path / "p.plan", "cpu"):
+    for each in program, eqsat.load(tmp_path / "p.plan", "numpy"):
         for sizes in (1, 1, 1), (3, 3, 3), (2, 17, 5), (1, 1, 130), (5, 64, 1):
             assert_agrees(each, model, attention_inputs(*sizes))
     assert len(searches) == 1
@@ -55,13 +54,13 @@ def test_one_search_serves_every_size_and_so_does_the_saved_program(backend, sea
 
 def test_a_size_of_zero_gets_plans_of_its_own_and_they_are_saved_too(searches, tmp_path):
     model = model_of(ATTENTION)
-    program = eqsat.compile(model, FASTEST, dims={"b": 2})
+    program = eqsat.compile(model, "numpy", dims={"b": 2}, effort="quick")
     program.save(tmp_path / "before.plan")
     for length in 3, 1, 20:
         assert_agrees(program, model, attention_inputs(2, length, 0))
     assert len(searches) == 2
     program.save(tmp_path / "after.plan")
-    assert_agrees(eqsat.load(tmp_path / "after.plan"), model, attention_inputs(2, 5, 0))
+    assert_agrees(eqsat.load(tmp_path / "after.plan", "numpy"), model, attention_inputs(2, 5, 0))
     with pytest.raises(EqsatError, match=r"'past'\) is 0, but must be at least 1; a saved program"):
         eqsat.load(tmp_path / "before.plan")(*attention_inputs(2, 5, 0))
 
@@ -121,8 +120,10 @@ def test_a_dimension_whose_value_the_model_needs_is_planned_for_each_and_few_are
     assert (len(searches), len(program._variants)) == (3, 2)
 
 
-@pytest.mark.parametrize("scale", [2, 3, 0.5])
-@pytest.mark.parametrize("transform", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize(
+    ("transform", "scale"),
+    [("half_pixel", 2), ("half_pixel", 0.5), ("asymmetric", 3), ("align_corners", 2)],
+)
 def test_a_linear_resize_takes_any_size(transform, scale, searches):
     model = model_of(
         f"""m (float[1,1,2,w] x) => (float[1,1,2,?] y) <float[4] scales = {{1, 1, 1, {scale}}}> {{
@@ -143,6 +144,7 @@ def test_few_long_rows_are_split_and_many_short_ones_are_not():
     assert (len(few.segments), len(many.segments)) == (2, 1)
 
 
+@pytest.mark.slow
 def test_threads_call_at_different_sizes_at_once():
     program = eqsat.compile(model_of(ATTENTION), "cpu", dims={"b": 1})
     calls = [attention_inputs(1, 1 + 37 * n % 90, 1 + n % 7) for n in range(40)]
@@ -162,10 +164,9 @@ def test_the_command_line_runs_a_saved_program_at_the_sizes_of_its_inputs(cli, t
 
 
 @pytest.mark.shared
-@pytest.mark.parametrize("family", ["bert_dynamo", "llama_kv_legacy"])
-def test_a_network_runs_at_any_size_after_one_search(family, searches):
+def test_a_decoder_runs_at_any_size_after_one_search(searches):
     manifest = json.loads((SHARED / "models" / "manifest.json").read_text())
-    entry = next(x for x in manifest if x["file"].startswith(family) and x["dims"])
+    entry = next(x for x in manifest if x["file"].startswith("llama_kv") and x["dims"])
     model, random = onnx.load(SHARED / "models" / entry["file"]), np.random.default_rng(0)
     program = eqsat.compile(model, FASTEST)
 

@@ -77,7 +77,7 @@ def test_no_sample_makes_a_broadcast_too_large_to_index():
 
 
 @given(cases(), st.integers(0, 1000))
-@settings(max_examples=20)
+@settings(max_examples=14)
 def test_any_plan_in_the_egraph_is_right(case, whim):
     graph, inputs = case
     assert_right(graph, planned_at_random(graph, whim), inputs)

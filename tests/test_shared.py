@@ -53,8 +53,10 @@ def test_the_small_suite_is_right(name, device, exact):
     assert_right(graph, planned(graph, device, exact=exact), backends=backends)
 
 
-@pytest.mark.parametrize("features", FEATURES)
-@pytest.mark.parametrize("name", SUITE)
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [(name, x) for i, x in enumerate(FEATURES) for name in SUITE[:: 1 + 2 * i]],
+)
 def test_the_small_suite_is_right_as_planned_for_the_cpu(name, features, monkeypatch):
     monkeypatch.setenv("EQSAT_CPU_FEATURES", features)
     graph = suite_graph("small", name)

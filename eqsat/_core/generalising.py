@@ -118,9 +118,9 @@ def _refinement(
     error: UndecidedError,
     patterns: Sequence[Shape],
     examples: Sequence[Shape] | None,
-    is_tired: bool,
+    must_fix: bool,
 ) -> Refinement:
-    found = {} if is_tired else assumed(error)
+    found = {} if must_fix else assumed(error)
     if examples is None:
         if not found:
             raise error
