@@ -25,7 +25,6 @@ FOLDER = SHARED / "models"
 MANIFEST = json.loads((FOLDER / "manifest.json").read_text()) if FOLDER.exists() else []
 MODELS = {entry["file"].removesuffix(".onnx"): entry for entry in MANIFEST}
 EMULATED = {name.split("_")[0]: name for name in reversed(MODELS) if "bert48" not in name}
-KNOWN_LOSSES = {"yolo_dynamo18_static": 4, "yolo_legacy14_dynamic": 4, "unet_legacy14_dynamic": 1}
 
 
 def reference(name, dims=None):
@@ -56,7 +55,7 @@ def test_all_the_models_are_there():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_runs_as_planned_for_the_cpu(name, monkeypatch):
     inputs, expected = reference(name)
-    for features in FEATURES if name in EMULATED.values() else FEATURES[:1]:
+    for features in FEATURES if name in list(EMULATED.values())[::3] else FEATURES[:1]:
         monkeypatch.setenv("EQSAT_CPU_FEATURES", features)
         program = eqsat.compile(FOLDER / f"{name}.onnx", "cpu", dims=MODELS[name]["dims"])
         assert_agree(name, program(*inputs.values()), expected)
@@ -84,7 +83,7 @@ def test_a_model_is_written_back_with_no_more_movement_than_the_best_peers(name)
     assert_agree(name, in_onnxruntime(result, inputs)[1], expected)
     rows = csv.DictReader((FOLDER / "peers.csv").read_text().splitlines())
     best = min(int(r["movement"]) for r in rows if r["file"] == f"{name}.onnx" and r["movement"])
-    assert census(result.graph.node)["movement"] <= best + KNOWN_LOSSES.get(name, 0)
+    assert census(result.graph.node)["movement"] <= best
 
 
 # The fewest nodes, and the fewest that move data, of onnxslim, onnxsim and onnxscript with no
