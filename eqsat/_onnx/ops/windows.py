@@ -1,45 +1,23 @@
-"""Convolution and pooling. A tensor's sliding windows are a strided view of it, padded."""
+"""Convolution and pooling."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from eqsat._core.index.expressions import strides as dense_strides
 from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import is_open, larger
-from eqsat._core.ir import builder, ops, strides
+from eqsat._core.ir import builder, ops
 from eqsat._core.ir.builder import apply, carried_as, reshape, widened
 from eqsat._core.ir.dtypes import DType, Shape
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ranges import positions as axis_positions
 from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
 from eqsat._core.ir.requirements import require_at_least
+from eqsat._core.ir.windows import Slide, windows_of
 from eqsat._core.support.errors import ShapeError
 from eqsat._core.support.integers import ceil_div
 from eqsat._onnx.ops.call import Call, converts
-
-
-class Slide(NamedTuple):
-    """How a window moves along one axis. Its `stops` may overhang the padding `after`."""
-
-    size: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-    stops: int
-
-    @property
-    def span(self) -> int:
-        return (self.stops - 1) * self.stride + (self.size - 1) * self.dilation + 1
-
-    @property
-    def places(self) -> np.ndarray:
-        """Where each element of each window lies in the tensor."""
-        starts = np.arange(int(self.stops)) * self.stride - self.before
-        return np.add.outer(starts, np.arange(self.size) * self.dilation)
 
 
 def _per_axis(call: Call, name: str, default: Sequence[int], least: int = 1) -> list[int]:
@@ -82,29 +60,10 @@ def _slides(call: Call, kernel: Sequence[int] | None = None) -> list[Slide]:
     return found
 
 
-def _windows(x: Node, slides: Sequence[Slide], fill: float) -> Node:
-    """`[batch, channels, *positions]` as `[batch, channels, window, *positions]`."""
-    for axis, slide in enumerate(slides, 2):
-        after = larger(slide.span - slide.before - x.shape[axis], 0)
-        if is_open(after):  # As much as any size needs.
-            enough = range(slide.stride + slide.size * slide.dilation)
-            after = next((n for n in enough if at_least(n, after)), after)
-        x = builder.pad(x, axis, slide.before, after, builder.fill(fill, x.dtype))
-    units = dense_strides(x.shape)
-    pairs = list(zip(slides, units[2:], strict=True))
-    runs = [(x.shape[0] * x.shape[1], units[1])]
-    runs += [(slide.size, slide.dilation * unit) for slide, unit in pairs]
-    runs += [(slide.stops, slide.stride * unit) for slide, unit in pairs]
-    shape = (*x.shape[:2], math.prod(s.size for s in slides), *(s.stops for s in slides))
-    if x.type.size == 0:
-        return builder.fill(0, x.dtype, shape)
-    return builder.node(strides.strided(0, runs, shape), x)
-
-
 def _convolved(x: Node, w: Node, bias: Node | None, slides: Sequence[Slide], groups: int) -> Node:
     batch, filters, positions = x.shape[0], w.shape[0], tuple(slide.stops for slide in slides)
     depth, shape = math.prod(w.shape[1:]), (batch, filters, *positions)
-    patches = reshape(_windows(x, slides, 0), (batch, groups, depth, math.prod(positions)))
+    patches = reshape(windows_of(x, slides, 0), (batch, groups, depth, math.prod(positions)))
     if filters == groups:  # No patch would be used twice, so none is worth storing.
         products = apply("mul", widened(patches), widened(reshape(w, (groups, depth, 1))))
         y = builder.reduce(SUM, products, [2])
@@ -174,13 +133,13 @@ def _conv_transpose(call: Call) -> Node:
 @converts("MaxPool")
 def _max_pool(call: Call) -> list[Node]:
     x, slides, by_columns = call[0], _slides(call), call.attribute("storage_order", 0)
-    windows = _windows(x, slides, MAX.start(x.dtype))
+    windows = windows_of(x, slides, MAX.start(x.dtype))
     top = builder.reduce(MAX, windows, [2])
     if call.output_count == 1:
         return [top]
     order = (0, 1, *range(2, x.rank)[:: -1 if by_columns else 1])
     numbered = builder.transpose(builder.node(ops.Iota(tuple(x.shape[a] for a in order))), order)
-    places = _windows(numbered, slides, -1)
+    places = windows_of(numbered, slides, -1)
     is_top = apply("equal", windows, builder.unsqueeze(top, [2]))
     is_top = apply("and", apply("or", is_top, _is_nan(windows)), apply("less_equal", 0, places))
     first = builder.reduce(ARGMAX, builder.cast(is_top, DType.I8), [2], keepdims=True)
@@ -207,7 +166,7 @@ def _average_pool(call: Call) -> Node:
         else:
             own = ((low <= slide.places) & (slide.places < int(high))).sum(1)
         counts = np.multiply.outer(counts, own)
-    total = builder.reduce(SUM, _windows(x, slides, 0), [2])
+    total = builder.reduce(SUM, windows_of(x, slides, 0), [2])
     return carried_as(
         apply("div", total, builder.constant(counts.astype(x.dtype.numpy))), call[0].dtype
     )
@@ -224,7 +183,7 @@ def _local_response_norm(call: Call) -> Node:
     channels, rest = x.shape[1], math.prod(x.shape[2:])
     squares = reshape(apply("mul", x, x), (x.shape[0], 1, channels, rest))
     slides = [Slide(size, 1, 1, (size - 1) // 2, size // 2, channels), Slide(1, 1, 1, 0, 0, rest)]
-    total = reshape(builder.reduce(SUM, _windows(squares, slides, 0), [2]), x.shape)
+    total = reshape(builder.reduce(SUM, windows_of(squares, slides, 0), [2]), x.shape)
     scaled = apply("mul", total, call.attribute("alpha", 1e-4) / size)
     base = apply("add", scaled, call.attribute("bias", 1.0))
     return carried_as(
