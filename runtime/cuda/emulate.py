@@ -28,6 +28,7 @@ _FLAGS = (
     "-w",
     "-ffp-contract=off",
     "-fno-strict-aliasing",
+    "-fno-exceptions",
 )
 
 

@@ -4,13 +4,17 @@
 // missing barrier gives a wrong answer. The blocks of a cluster take turns between its barriers.
 // Every global access is checked for bounds and alignment.
 
+// C's own headers: the additions of GNU and libstdc++ take longer to compile than most kernels do.
+#undef _GNU_SOURCE
+#define _DEFAULT_SOURCE
+#define _GLIBCXX_INCLUDE_NEXT_C_HEADERS
+#undef _FORTIFY_SOURCE  // Its `longjmp` refuses to go to another stack.
 #include <math.h>
+#include <setjmp.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
-
-#include <utility>
 
 #define __global__
 #define __device__
@@ -66,7 +70,7 @@ static uint16_t to_half(double x) {
 enum State { READY, AT_SHUFFLE, AT_BARRIER, AT_CLUSTER_BARRIER, DONE };
 
 static struct Fiber {
-  ucontext_t context;
+  jmp_buf resume;
   State state;
   unsigned shuffles;
   uint32_t offered[2];  // Two, because a thread may reach its next shuffle before its partner wakes.
@@ -74,12 +78,17 @@ static struct Fiber {
 
 alignas(16) static char shared[MAX_CLUSTER][SHARED_BYTES];
 static unsigned rank;  // Of the running block, within its cluster.
-static ucontext_t scheduler;
+static jmp_buf scheduler;
 static void (*run_thread)();
+
+// `swapcontext` would make a system call at each switch.
+static void transfer(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
+}
 
 static void wait(State state) {
   fibers[threadIdx.x].state = state;
-  swapcontext(&fibers[threadIdx.x].context, &scheduler);
+  transfer(fibers[threadIdx.x].resume, scheduler);
 }
 
 static bool all(State state, unsigned first, unsigned count) {
@@ -99,7 +108,7 @@ static State run_block(unsigned threads) {
       do {
         for (unsigned lane = 0; lane < WARP; lane++) {
           threadIdx.x = first + in_turn(lane, WARP);
-          swapcontext(&scheduler, &fibers[threadIdx.x].context);
+          transfer(scheduler, fibers[threadIdx.x].resume);
         }
       } while (all(AT_SHUFFLE, first, WARP));
     }
@@ -120,27 +129,33 @@ static void run_cluster(unsigned first, unsigned blocks, unsigned threads) {
   }
 }
 
+// Gives the current thread its stack, on which it runs once for each block.
+static void start_fiber(char* stack) {
+  ucontext_t start;
+  getcontext(&start);
+  start.uc_stack.ss_sp = stack;
+  start.uc_stack.ss_size = STACK_BYTES;
+  start.uc_link = nullptr;
+  makecontext(&start, +[] { for (;;) wait(DONE), run_thread(); }, 0);
+  fibers[threadIdx.x].shuffles = 0;
+  if (!_setjmp(scheduler)) setcontext(&start);
+}
+
 static void run_with_fibers(unsigned blocks, unsigned threads, unsigned cluster) {
   char* stacks = (char*)malloc((size_t)cluster * threads * STACK_BYTES);
   for (unsigned t = 0; t < cluster * threads; t++) {
-    Fiber& fiber = cluster_fibers[t / threads][t % threads];
-    getcontext(&fiber.context);
-    fiber.context.uc_stack.ss_sp = stacks + (size_t)t * STACK_BYTES;
-    fiber.context.uc_stack.ss_size = STACK_BYTES;
-    fiber.shuffles = 0;
-    makecontext(&fiber.context, +[] { for (;;) run_thread(), wait(DONE); }, 0);
+    fibers = cluster_fibers[t / threads];
+    threadIdx.x = t % threads;
+    start_fiber(stacks + (size_t)t * STACK_BYTES);
   }
   for (unsigned first = 0; first < blocks && !fault; first += cluster) run_cluster(first, cluster, threads);
   free(stacks);
 }
 
-template <class... Parameters, size_t... I>
-static void call(void (*kernel)(Parameters...), std::index_sequence<I...>) {
-  kernel((Parameters)(uintptr_t)arguments[I].address...);
-}
-
-template <class... Parameters> static void call(void (*kernel)(Parameters...)) {
-  call(kernel, std::index_sequence_for<Parameters...>());
+// Takes one more argument, until there is one for each parameter.
+template <class... Parameters, class... Taken> static void call(void (*kernel)(Parameters...), Taken... taken) {
+  if constexpr (sizeof...(Taken) == sizeof...(Parameters)) kernel((Parameters)taken...);
+  else call(kernel, taken..., (uintptr_t)arguments[sizeof...(Taken)].address);
 }
 
 // Threads that never wait for each other need no fibers. Returns the fault, if there was one.
