@@ -64,18 +64,6 @@ def _ignoring_nan(name: str, a: Node, b: Node) -> Node:
     return apply("where", _is_nan(a), b, apply("where", _is_nan(b), a, apply(name, a, b)))
 
 
-def _floor_divide(a: Node, b: Node) -> Node:
-    """From the remainder, because `a / b` may round up to a whole number. It gives a 0 its sign."""
-    left, quotient = apply("fmod", a, b), apply("div", a, b)
-    if a.dtype.is_float:
-        whole = apply("round", apply("div", apply("sub", a, left), b))
-        whole = apply("where", apply("equal", whole, 0), apply("mul", quotient, 0), whole)
-        quotient = apply("where", apply("equal", b, 0), quotient, whole)
-    return apply(
-        "where", apply("equal", apply("mod", a, b), left), quotient, apply("sub", quotient, 1)
-    )
-
-
 def _matmul(a: Node, b: Node) -> Node:
     if a.dtype is not DType.BOOL:
         return builder.matmul(a, b)
@@ -107,7 +95,7 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     "log2": _in_steps(lambda x: apply("div", composites.log(x), math.log(2))),
     "log10": _in_steps(lambda x: apply("div", composites.log(x), math.log(10))),
     "logaddexp": _in_steps(activations.log_add_exp),
-    "floor_divide": _in_steps(_floor_divide),
+    "floor_divide": _in_steps(composites.floor_divide),
     "fmax": partial(_ignoring_nan, "max"),
     "fmin": partial(_ignoring_nan, "min"),
     "isnan": _is_nan,

@@ -134,6 +134,18 @@ def logsumexp(x: Node, axes: Sequence[int]) -> Node:
     return apply("add", apply("log", total(apply("exp", apply("sub", x, shift)), axes)), shift)
 
 
+def floor_divide(a: Node, b: Node) -> Node:
+    """From the remainder, because `a / b` may round up to a whole number. It gives a 0 its sign."""
+    left, quotient = apply("fmod", a, b), apply("div", a, b)
+    if a.dtype.is_float:
+        whole = apply("round", apply("div", apply("sub", a, left), b))
+        whole = apply("where", apply("equal", whole, 0), apply("mul", quotient, 0), whole)
+        quotient = apply("where", apply("equal", b, 0), quotient, whole)
+    return apply(
+        "where", apply("equal", apply("mod", a, b), left), quotient, apply("sub", quotient, 1)
+    )
+
+
 def _below_maximum(x: Node, axes: Sequence[int]) -> Node:
     return apply("sub", x, reduce(MAX, x, axes, keepdims=True))
 
