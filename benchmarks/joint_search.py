@@ -13,8 +13,8 @@ from eqsat._core.egraph.saturation import Budget, saturate
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Graph, Node
-from eqsat._core.plan.kernel import Buffer
-from eqsat._core.plan.plan import Plan, Shaped
+from eqsat._core.plan.kernel import Buffer, Shaped
+from eqsat._core.plan.plan import Plan
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._optimizer import optimize

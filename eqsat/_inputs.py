@@ -118,17 +118,17 @@ def _follows_sizes(positions: Node) -> bool:
 
 
 def _table_sizes(graph: Graph) -> dict[Node, int]:
-    """For each tensor that a gather takes all its positions from, the size that they must fit."""
+    """For each tensor that gives a gather or a scatter its positions, the size they must fit."""
     sizes: dict[Node, int] = {}
     for node in graph.nodes:
-        if isinstance(node.op, ops.Gather):
-            table, positions = node.operands
+        if isinstance(node.op, ops.Gather | ops.GatherAlong | ops.Scatter):
+            table, positions, *_ = node.operands
             while isinstance(positions.op, ops.Reshape | ops.Transpose | ops.Broadcast) or (
                 isinstance(positions.op, ops.Cast)
                 and positions.operands[0].dtype.is_integer
                 and positions.dtype.holds(positions.operands[0].dtype)
             ):
                 (positions,) = positions.operands
-            size = table.shape[node.op.axis]
+            size = table.shape[1 if isinstance(node.op, ops.Scatter) else node.op.axis]
             sizes[positions] = smaller(size, sizes.get(positions, size))
     return sizes

@@ -12,7 +12,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
 
 from eqsat._core.egraph.factors import Factors
-from eqsat._core.plan.kernel import Apply, Buffer, GroupReduce, Kernel, Lookup, Scalar, Select
+from eqsat._core.plan.calls import Call
+from eqsat._core.plan.kernel import (
+    Apply,
+    Buffer,
+    GroupReduce,
+    Kernel,
+    Lookup,
+    RowScan,
+    Scalar,
+    Select,
+)
 from eqsat._core.plan.plan import Bundle, Copy, Plan, Step, in_sequence
 from eqsat._core.plan.products import Gemm
 from eqsat._core.support.errors import EqsatError, require_format
@@ -61,7 +71,7 @@ class Target(ABC, Generic[P, F]):
     def features(self, kernel: Kernel, schedule: Any, device: P) -> F: ...
 
     @abstractmethod
-    def call_features(self, work: Gemm | Copy, device: P) -> F: ...
+    def call_features(self, work: Gemm | Call | Copy, device: P) -> F: ...
 
     @abstractmethod
     def bytes_moved(self, counted: F, device: P) -> int:
@@ -95,7 +105,7 @@ class Target(ABC, Generic[P, F]):
 
     def instructions(self, scalar: Scalar) -> int:
         """Roughly what one value costs, which breaks ties between candidate kernels."""
-        return int(isinstance(scalar, Apply | Select | Lookup | GroupReduce))
+        return int(isinstance(scalar, Apply | Select | Lookup | GroupReduce | RowScan))
 
     # If so, selection sees kernels that save arithmetic, beside those that save bytes.
     is_arithmetic_costly = False

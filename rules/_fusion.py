@@ -22,6 +22,7 @@ from eqsat._core.egraph.terms import (
     position,
     roll,
     row_reduce,
+    row_scan,
     select,
     sizes,
 )
@@ -29,7 +30,7 @@ from eqsat._core.index import access
 from eqsat._core.index.access import Access
 from eqsat._core.index.expressions import Variable, constant
 from eqsat._core.ir.dtypes import DType, Number, Shape
-from eqsat._core.ir.ops import Elementwise, Gather, Ranges, Reduce, Sizes, View
+from eqsat._core.ir.ops import Elementwise, Gather, GatherAlong, Ranges, Reduce, Scan, Sizes, View
 from eqsat.rules._concats import rotation
 
 rule = Group("fusion", Stage.INLINE)
@@ -100,6 +101,19 @@ def inline_gather(x: Tensor, positions: Tensor, op: Gather, a: Access) -> Equati
 
 
 @rule
+def inline_gather_along(x: Tensor, positions: Tensor, op: GatherAlong, a: Access) -> Equation:
+    pick = through_gather_along(op, x.shape, positions.shape, a)
+    return equal(load(apply(op, x, positions), a), lookup(x, pick.table, load(positions, a)))
+
+
+@rule
+def inline_scan(x: Tensor, op: Scan, a: Access) -> Equation:
+    """A kernel whose columns go along the scan's axis carries the running value as it goes."""
+    running = row_scan(op.kind, columns(a), load(x, a))
+    return equal(load(apply(op, x), a), running, when=walks_axis(a, x.shape, op.axis))
+
+
+@rule
 def inline_reduce(x: Tensor, op: Reduce, a: Access) -> Equation:
     """A result that a whole row shares is reduced by that row's threads."""
     row = load(x, simple(through_reduce(op, x.shape, a)))
@@ -121,6 +135,8 @@ def inline_group_reduce(x: Tensor, op: Reduce, a: Access, factors: Factors) -> E
 through_view = computed(access.through_view)
 through_concat = computed(access.through_concat)
 through_gather = computed(access.through_gather)
+through_gather_along = computed(access.through_gather_along)
+walks_axis = computed(access.walks_axis)
 through_reduce = computed(access.through_reduce)
 through_group_reduce = computed(access.through_group_reduce)
 columns = computed(access.columns)

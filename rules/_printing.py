@@ -154,6 +154,7 @@ _SCALARS = (
     "Select",
     "RowReduce",
     "GroupReduce",
+    "RowScan",
 )
 
 

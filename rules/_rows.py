@@ -16,7 +16,7 @@ from eqsat._core.index import access
 from eqsat._core.index.access import Access
 from eqsat._core.index.expressions import variable
 from eqsat._core.ir.dtypes import Shape
-from eqsat._core.ir.ops import Broadcast, Concat, Elementwise, Permutation, Reduce, Slice
+from eqsat._core.ir.ops import Broadcast, Concat, Elementwise, Permutation, Reduce, Scan, Slice
 from eqsat._core.plan.kernel import Sharing
 
 rule = Group("fusion", Stage.ROWS)
@@ -67,6 +67,13 @@ def rows_of_reduction(x: Tensor, op: Reduce) -> Iterator[Equation]:
     y = apply(op, x)
     yield infers(in_rows(x, rows_of(x.shape, op)), given=y)
     yield infers(in_rows(y, one_per_row(y.shape)), given=y)
+
+
+@rule
+def rows_of_scan(x: Tensor, op: Scan) -> Iterator[Equation]:
+    y = apply(op, x)
+    yield infers(in_rows(x, rows_along(x.shape, op.axis)), given=y)
+    yield infers(in_rows(y, rows_along(x.shape, op.axis)), given=y)
 
 
 @rule
@@ -134,6 +141,11 @@ def one_per_row(shape: Shape) -> Access:
 @computed
 def rows_of(shape: Shape, op: Reduce) -> Access:
     return access.in_rows(shape, op.axes)
+
+
+@computed
+def rows_along(shape: Shape, axis: int) -> Access:
+    return access.in_rows(shape, [axis])
 
 
 @computed

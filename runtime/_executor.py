@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from eqsat._core.ir.dtypes import Array, DType, Shape
 from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Copy, Plan, Step, Work
 from eqsat._core.plan.products import Gemm
@@ -51,6 +52,8 @@ class Processor(Protocol):
 
     def multiplier(self, product: Gemm) -> Action: ...
 
+    def caller(self, call: Call) -> Action: ...
+
     def sequence(
         self, works: Sequence[Work], actions: Sequence[Action], varying: Sequence[Buffer]
     ) -> Action:
@@ -88,7 +91,7 @@ class Executor:
         self._inputs = [(i, buffer) for i, buffer in enumerate(plan.inputs) if buffer in read]
         self._counts_blocks = any(step.last_block for step in plan.steps)
         self.actions = [
-            _call(machine, work) if isinstance(work, Gemm | Copy) else launcher(step)
+            _call(machine, work) if isinstance(work, Gemm | Call | Copy) else launcher(step)
             for step, work in zip(plan.steps, works, strict=True)
         ]
 
@@ -147,7 +150,9 @@ def of_stream(local: threading.local, stream: Hashable, make: Callable[[], _T]) 
     return found
 
 
-def _call(machine: Processor, work: Gemm | Copy) -> Action:
+def _call(machine: Processor, work: Gemm | Call | Copy) -> Action:
+    if isinstance(work, Call):
+        return machine.caller(work)
     if isinstance(work, Gemm):
         return machine.multiplier(work)
     return lambda memory: machine.copy(memory[work.source], memory[work.target])

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from eqsat._core.ir.dtypes import Array, DType, Shape, convert
+from eqsat._core.ir.ops import Foreign
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Work
 from eqsat._core.plan.products import Gemm, MatrixView
@@ -56,6 +58,25 @@ class HostMemory:
 
     def multiplier(self, product: Gemm) -> Action:
         return partial(_multiply, product)
+
+    def caller(self, call: Call) -> Action:
+        return partial(run_call, call)
+
+
+def run_call(call: Call, memory: Memory) -> None:
+    """By the op's own meaning in NumPy, or in onnxruntime."""
+    operands = [
+        memory[buffer].reshape(shape) if buffer.size else np.empty(shape, buffer.dtype.numpy)
+        for buffer, shape in call.operands
+    ]
+    if isinstance(call.op, Foreign):
+        results = call.op.all_results(*operands)
+    else:
+        with np.errstate(all="ignore"):
+            results = [call.op.evaluate(*(convert(x, DType.of(x).compute) for x in operands))]
+    for target, result in zip(call.results, results, strict=True):
+        if target and target.buffer.size:
+            memory[target.buffer].reshape(target.shape)[...] = convert(result, target.buffer.dtype)
 
 
 def _multiply(product: Gemm, memory: Memory) -> None:

@@ -16,6 +16,7 @@ from eqsat._core.plan.kernel import (
     Lookup,
     Position,
     RowReduce,
+    RowScan,
     Scalar,
     Select,
     Store,
@@ -57,10 +58,12 @@ class _Slab:
     def __init__(self, rows: Array, memory: dict[Buffer, Array], always_round: bool) -> None:
         self._rows, self._memory, self._always_round = rows, memory, always_round
         self._reduced: dict[Scalar, Array] = {}
+        self._carried: dict[Scalar, Array] = {}  # Each scan's last column so far in this sweep.
 
     def sweep(self, columns: int, reductions: Sequence[RowReduce], stores: Sequence[Store]) -> None:
         roots = [reduction.operands[0] for reduction in reductions] + [s.value for s in stores]
         partials: dict[RowReduce, list[tuple[Array, Array]]] = {r: [] for r in reductions}
+        self._carried.clear()
         for c in _slabs(columns, SLAB):
             at = {"r": self._rows, "c": c[None, :]}
             shape = len(self._rows), len(c)
@@ -125,6 +128,13 @@ class _Slab:
                 rows = np.broadcast_to(operands[0], (len(self._rows), at["c"].size))
                 reduced = scalar.kind.along_rows(rows.reshape(len(rows), -1, scalar.group))
                 return reduced.repeat(scalar.group, 1)
+            case RowScan():
+                rows = np.broadcast_to(operands[0], (len(self._rows), at["c"].size))
+                running = scalar.kind.running(rows, 1)
+                if scalar in self._carried:
+                    running = scalar.kind.ufunc(self._carried[scalar], running)
+                self._carried[scalar] = running[:, -1:]
+                return running
             case RowReduce():
                 return self._reduced[scalar]
 

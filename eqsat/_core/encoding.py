@@ -22,7 +22,7 @@ from eqsat._core.ir.dtypes import Array, DType, Number, TensorType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.ranges import OpenRange
 from eqsat._core.ir.reductions import REDUCTIONS, Reduction
-from eqsat._core.plan import kernel, open_plan, plan, products
+from eqsat._core.plan import calls, kernel, open_plan, plan, products
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.storage import in_chunks
 
@@ -79,7 +79,7 @@ _FORMAT_1: dict[str, tuple[type, str]] = {
     "Tiles": (schedule.Tiles, "read write staged threads"),
     "Placed": (products.MatrixView, "buffer start shape strides"),
     "Product": (products.Gemm, "a b result"),
-    "Shaped": (plan.Shaped, "buffer shape"),
+    "Shaped": (kernel.Shaped, "buffer shape"),
     "Bundle": (plan.Bundle, "parts last_block"),
     "Copy": (plan.Copy, "source target"),
     "Segment": (plan.Segment, "kernel schedule"),
@@ -106,7 +106,16 @@ _FORMAT_4: dict[str, tuple[type, str]] = {
     "Sampled": (open_plan.Sampled, "sample plan"),
     "OpenPlan": (open_plan.OpenPlan, "dimensions plans"),
 }
-_FORMATS = _FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4
+_FORMAT_5: dict[str, tuple[type, str]] = {
+    "Scan": (ops.Scan, "kind axis"),
+    "GatherAlong": (ops.GatherAlong, "axis"),
+    "Scatter": (ops.Scatter, "kind"),
+    "Sort": (ops.Sort, "count descending finds_position"),
+    "Foreign": (ops.Foreign, "name model takes results output"),
+    "RowScan": (kernel.RowScan, "kind columns *operands"),
+    "Call": (calls.Call, "op operands results"),
+}
+_FORMATS = _FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5
 NEWEST_FORMAT = len(_FORMATS)
 
 _ROWS = {tag: row for added in _FORMATS for tag, row in added.items()}
@@ -120,7 +129,17 @@ _CONSTRUCTORS: dict[str, Any] = {tag: kind for tag, (kind, _) in _ROWS.items()} 
     "dict": lambda *items: dict(items),
 }
 # No other row holds text. None of it reaches generated source, where dimensions have numbers.
-_WITH_TEXT = ("Input", "Graph", "Map", "DType", "Reduction", "Variable", "Dimension", "bytes")
+_WITH_TEXT = (
+    "Input",
+    "Graph",
+    "Map",
+    "DType",
+    "Reduction",
+    "Variable",
+    "Dimension",
+    "Foreign",
+    "bytes",
+)
 
 
 def encode(root: object, arrays: list[Array]) -> list[list[Any]]:

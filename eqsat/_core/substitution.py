@@ -118,6 +118,9 @@ class Substitution:
                 return kernel.RowReduce(x.kind, self(x.columns), *operands)
             case kernel.GroupReduce():
                 return kernel.GroupReduce(x.kind, x.group, self(x.columns), *operands)
+            case kernel.RowScan():
+                columns = self(x.columns)
+                return operands[0] if columns == 1 else kernel.RowScan(x.kind, columns, *operands)
         return kernel.with_operands(x, *operands)
 
 

@@ -14,6 +14,8 @@ from eqsat._core.cpu.reuse import instructions, is_rounded, kept_values, roundin
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops
 from eqsat._core.cpu.streams import can_stream, elements, levels
 from eqsat._core.index.expressions import ZERO
+from eqsat._core.ir.ops import Scatter, Sort
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import (
     UNSHARED,
     Buffer,
@@ -21,6 +23,7 @@ from eqsat._core.plan.kernel import (
     Load,
     Lookup,
     RowReduce,
+    RowScan,
     Scalar,
     Select,
     Store,
@@ -37,6 +40,8 @@ from eqsat.extract.fusion.traffic import compulsory_bytes
 STEP_INSTRUCTIONS = 2
 TASK_INSTRUCTIONS = 12
 BLAS_CALL_INSTRUCTIONS = 1000
+PYTHON_INSTRUCTIONS = 40_000  # Of a call back into Python, to sort or to run onnxruntime.
+SCATTER_INSTRUCTIONS = 6  # For each position.
 INTEGER_PRODUCT_SLOWDOWN = 8
 CHUNK_BYTES = 1 << 18  # Of a copy.
 CHUNK_FLOPS = 1 << 20
@@ -62,10 +67,12 @@ class CpuFeatures:
     matmul_flops: int = 0  # In float32. One in float64 counts twice.
 
 
-def of_call(work: Gemm | Copy) -> CpuFeatures:
+def of_call(work: Gemm | Call | Copy) -> CpuFeatures:
     if isinstance(work, Copy):
         size = work.source.bytes
         return CpuFeatures(chunks=max(size // CHUNK_BYTES, 1), read_bytes=size, written_bytes=size)
+    if isinstance(work, Call):
+        return _of_library(work)
     product, dtype = work.with_tall_operand(), work.a.buffer.dtype
     calls = math.prod(batch.size for batch in product.batches)
     # BLAS packs each operand for each product, and 16-bit floats are converted before and after.
@@ -78,6 +85,20 @@ def of_call(work: Gemm | Copy) -> CpuFeatures:
         written_bytes=work.result.bytes,
         matmul_flops=work.flops * slowdown,
     )
+
+
+def _of_library(call: Call) -> CpuFeatures:
+    """We do not know what onnxruntime computes, so it is priced as if it only moved its data."""
+    read, written = (sum(b.bytes for b in own) for own in (call.inputs, call.outputs))
+    counted = CpuFeatures(read_bytes=read, written_bytes=written, instructions=PYTHON_INSTRUCTIONS)
+    if isinstance(call.op, Sort):
+        (buffer, (*_, length)), halvings = call.operands[0], max(call.op.count, 4).bit_length()
+        counted.instructions += buffer.size * halvings * (1 + call.op.finds_position)
+        counted.chunks = max(min(buffer.size // length, buffer.bytes // CHUNK_BYTES), 1)
+    elif isinstance(call.op, Scatter):
+        _, (positions, _), (updates, _) = call.operands
+        counted.instructions = SCATTER_INSTRUCTIONS * positions.size + updates.bytes // 16
+    return counted
 
 
 def features(kernel: Kernel, schedule: Loops) -> CpuFeatures:
@@ -131,6 +152,9 @@ class _Counter:
         counted.instructions += vectors * (merges + STEP_INSTRUCTIONS / in_tile)
         if self._schedule.vector.strip > 1:  # Its accumulators are in memory.
             counted.instructions += vectors / jam.steps * 2 * len(sweep.reductions)
+        if self._nest.bodies[columns].vector.of == "c":
+            rounds = self._schedule.lanes.bit_length() - 1
+            counted.instructions += vectors * rounds * sum(map(instructions, sweep.scans)) / 2
         for store in sweep.stores:
             self._store(store, vectors)
 
@@ -199,6 +223,7 @@ class _Counter:
         found: dict[Scalar, int] = {}
         for scalar in scalars:
             own = [found[x] for x in scalar.operands if x in found]
+            own += [1] if isinstance(scalar, RowScan) else []
             if scalar.index and scalar.index.terms:
                 (vector, jam), task, _ = levels(self._nest, columns, scalar.index)
                 in_vectors = vector._replace(steps=ceil_div(vector.steps, self._schedule.lanes))

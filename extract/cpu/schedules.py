@@ -112,11 +112,11 @@ def _tiles(kernel: Kernel, lanes: int, work: int) -> Iterator[_Tile]:
             # A square tile lies along the stores, so that they fill whole cache lines.
             if not is_square or first == orders[-1][0]:
                 yield from (_Tile(first, other, min(other.size, lanes)) for other in across)
-            if kernel.reductions and first.of == "r":
+            if kernel.needs_rows and first.of == "r":
                 # Walking through several parts of one page at once misleads the prefetcher.
                 if not 4 * LINE_BYTES <= first.size * _itemsize(kernel) < PAGE_BYTES:
                     yield _Tile(first, columns[-1], min(columns[-1].size, MAX_UNROLL))
-            elif kernel.reductions:
+            elif kernel.needs_rows:
                 yield from _rows_together(kernel, first, lanes, work)
         if is_short:
             yield _Tile(others[0], first, first.size)
@@ -169,8 +169,8 @@ def _tilings(kernel: Kernel, tile: _Tile, lanes: int, work: int) -> Iterator[Loo
     strips = [(1, 1)]
     if is_map(kernel) and jam and tile.jam_extent < jam.size:
         strips = [(TRANSPOSE_SIDE, TRANSPOSE_SIDE)]
-    elif kernel.reductions and axis.of == "r":
-        each = 4 * extent * len(kernel.reductions)
+    elif kernel.needs_rows and axis.of == "r":
+        each = 4 * extent * (len(kernel.reductions) + 2 * len(kernel.scans))
         strips = [(even_strip(steps, max(size // each, 1)), 1) for size in STRIP_BYTES]
     for strip, jam_strip in strips:
         vector = Tiling(axis.of == "r", axis.stride, extent, min(strip, steps))

@@ -9,6 +9,7 @@ from eqsat._core.cpu.nest import longest
 from eqsat._core.cpu.reuse import instructions
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops
 from eqsat._core.egraph.factors import Factors
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Kernel, Scalar
 from eqsat._core.plan.plan import Copy
 from eqsat._core.plan.products import Gemm
@@ -77,7 +78,7 @@ class Cpu(Target[CpuDevice, CpuFeatures]):
     def features(self, kernel: Kernel, schedule: Loops, device: CpuDevice) -> CpuFeatures:
         return features(kernel, schedule)
 
-    def call_features(self, work: Gemm | Copy, device: CpuDevice) -> CpuFeatures:
+    def call_features(self, work: Gemm | Call | Copy, device: CpuDevice) -> CpuFeatures:
         return of_call(work)
 
     def bytes_moved(self, counted: CpuFeatures, device: CpuDevice) -> int:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from eqsat._core.egraph.snapshot import ENode, Snapshot
 from eqsat._core.ir.graph import Graph, Node
-from eqsat._core.ir.ops import MatMul
-from eqsat._core.plan.kernel import Buffer
-from eqsat._core.plan.plan import Shaped
+from eqsat._core.ir.ops import LibraryOp, MatMul
+from eqsat._core.plan.kernel import Buffer, Shaped
 from eqsat._core.support.dag import reached_in_turn, strongly_connected
+from eqsat.extract.fusion.unfused import foreign_calls
 
 
 class Buffers:
@@ -40,6 +40,7 @@ class Buffers:
                 self.copies[self.outputs[i]] = buffer
             taken.add(buffer)
         self.reductions = self._made_by("Reduce")
+        self.foreign = foreign_calls(graph, lambda node: self.tensors[egraph.class_of[node]])
         self.users = Counter(
             buffer
             for node in graph.nodes
@@ -49,17 +50,21 @@ class Buffers:
         multiplied = self._read_by("MatMul")
         views = [e for b in multiplied for e, _ in self.derivations[b] if e.head == "Strided"]
         operands = (x for n in graph.nodes if isinstance(n.op, MatMul) for x in n.operands)
+        called = [node for node in graph.nodes if isinstance(node.op, LibraryOp)]
         # These are in memory whatever we choose, so reading them adds no kernel.
         self.always_stored = {
             *self.sources,
             *self.outputs,
             *({self.of_node[x] for x in operands} - self._made_by("Strided")),
             *self._read_by("Gather", operands=1),
+            *self._read_by("GatherAlong", operands=1),
+            *(self.of_node[x] for node in called for x in (node, *node.operands)),
         }
         # Storing any other value saves nothing: it has one reader, who reads it once, in order.
         self.worth_storing = (
             self.always_stored
             | self.reductions
+            | self._made_by("Scan")
             | self.products
             | multiplied
             | {source for view in views for source in self.operands(view)}

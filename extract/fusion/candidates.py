@@ -80,6 +80,8 @@ class _Producers:
         return step.predicted_us + sum(self._cuts.flow_us[buffer] for buffer in step.work.inputs)
 
     def _works(self, buffer: Buffer) -> list[Work]:
+        if call := self._buffers.foreign.get(buffer):
+            return [call]
         fused = [] if self._out_of_time() else self._fused(buffer)
         works = [*fused, *self._single_ops(buffer, is_fallback=not fused)]
         is_fusable = self._cuts.can_fuse_into(buffer) and not self._out_of_time()
@@ -88,9 +90,9 @@ class _Producers:
         return [work for work in works if self._buffers.may_feed(work.inputs, buffer)]
 
     def _fused(self, buffer: Buffer) -> list[Kernel]:
-        """Rows are there for reductions. A kernel that has none does best with one flat row."""
+        """Rows are there for reductions and scans. Without them, one flat row is best."""
         kernels = [Kernel((store,)) for store in self._cuts.stores(buffer)]
-        return [k for k in kernels if k.reductions or k.folds or k.rows == 1] or kernels
+        return [k for k in kernels if k.needs_rows or k.folds or k.rows == 1] or kernels
 
     def _single_ops(self, buffer: Buffer, is_fallback: bool) -> list[Work]:
         buffers, works = self._buffers, list[Work]()

@@ -25,6 +25,7 @@ from eqsat._core.plan.kernel import (
     Lookup,
     Position,
     RowReduce,
+    RowScan,
     Scalar,
     Select,
     Store,
@@ -41,7 +42,8 @@ COSTLY_INSTRUCTIONS = 12
 TIE_BREAK_US = 1e-6  # The score counts bytes and stored values. Arithmetic only breaks its ties.
 
 _SCALARS = {
-    kind.__name__: kind for kind in (Immediate, Position, Apply, Select, RowReduce, GroupReduce)
+    kind.__name__: kind
+    for kind in (Immediate, Position, Apply, Select, RowReduce, GroupReduce, RowScan)
 }
 
 

@@ -94,7 +94,7 @@ class Generation:
         kernels_us = [step.predicted_us for step in self._pool.steps if step.segments]
         fixed_us = min([*kernels_us, 2 * self._launch_us])
         options = [
-            option._replace(cost=max(option.cost - fixed_us * (step.kind != "matmul"), 0))
+            option._replace(cost=max(option.cost - fixed_us * (step.kind in ("kernel", "copy")), 0))
             for option, step in zip(problem.options, self._pool.steps, strict=False)
         ]
         return replace(problem, options=options), fixed_us

@@ -133,7 +133,7 @@ def _sharing_rows(a: Step, b: Step, readers: Counter[Buffer], cuts: Cuts) -> Ite
     pairs = [(first, second)] if first.rows == second.rows else []
     for host, guest in ((first, second), (second, first)):
         is_in_place = host.rows == guest.rows and _agree(host, guest)
-        if (host.reductions or guest.outputs[0] in cuts.copies) and not is_in_place:
+        if (host.needs_rows or guest.outputs[0] in cuts.copies) and not is_in_place:
             moved = [_in_rows_of(host, buffer, at_hand, cuts) for buffer in guest.outputs]
             if all(moved):
                 pairs.append((host, Kernel(tuple(filter(None, moved)))))

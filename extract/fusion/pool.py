@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer, Kernel
 from eqsat._core.plan.plan import Bundle, Step, Work
 from eqsat._core.plan.renaming import renamed_work
@@ -56,11 +57,11 @@ class Pool:
         """Another step may make its other outputs, and no buffer may be written twice."""
         work = step.work
         others = [buffer for buffer in work.outputs if buffer.number not in wanted]
-        if isinstance(work, Bundle):
+        if isinstance(work, Bundle | Call):
             others = [buffer for buffer in others if writers[buffer] > 1]
         if not others:
             return step
-        if isinstance(work, Bundle):  # Its last kernel may read them, so they stay, as scratch.
+        if isinstance(work, Bundle | Call):  # It cannot do without them, so they stay, as scratch.
             scratch = {b: Buffer(next(self._unused_numbers), b.dtype, b.size) for b in others}
             return self._pricer.price(renamed_work(work, lambda b: scratch.get(b, b)))
         assert isinstance(work, Kernel)

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from eqsat._core.index.sizes import Dimension
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Kernel
 from eqsat._core.plan.plan import Bundle, Copy, Segment, Step, Work, in_sequence
 from eqsat._core.plan.products import Gemm
@@ -144,7 +145,7 @@ class Pricer:
 
     def parts(self, step: Step) -> list[Any]:
         """What a step of a plan is to the model. Its price is the sum of theirs."""
-        if isinstance(step.work, Gemm | Copy):
+        if isinstance(step.work, Gemm | Call | Copy):
             return [self.target.call_features(step.work, self.device)]
         return self.target.phases(step, self)
 

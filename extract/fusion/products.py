@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from eqsat._core.egraph.snapshot import ENode
 from eqsat._core.ir.strides import axis_strides
-from eqsat._core.plan.plan import Shaped
+from eqsat._core.plan.kernel import Shaped
 from eqsat._core.plan.products import Gemm, MatrixView
 from eqsat.extract.fusion.buffers import Buffers
 

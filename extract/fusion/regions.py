@@ -8,8 +8,8 @@ from eqsat._core.index import access
 from eqsat._core.index.expressions import ravel, strides, unravel
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Shape
-from eqsat._core.plan.kernel import Buffer, Kernel, Load, Store
-from eqsat._core.plan.plan import Bundle, Shaped, Work
+from eqsat._core.plan.kernel import Buffer, Kernel, Load, Shaped, Store
+from eqsat._core.plan.plan import Bundle, Work
 from eqsat._core.plan.products import Gemm, MatrixView
 from eqsat._core.support.dag import postorder
 from eqsat.extract.fusion.buffers import Buffers
@@ -38,7 +38,7 @@ def assemblies(
     if is_too_wide or 1 < len(tiles) <= MAX_TILES:
         parts = [_redirected(producer(tile.tensor.buffer), tile, whole) for tile in tiles]
         # Tiles that are only copied or mapped do as well in one kernel that selects among them.
-        if is_too_wide or any(isinstance(part, Gemm) or part.reductions for part in parts):
+        if is_too_wide or any(isinstance(part, Gemm) or part.needs_rows for part in parts):
             yield Bundle(tuple(parts))
 
 

@@ -3,15 +3,16 @@
 import itertools
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.ir.graph import Graph, Node
-from eqsat._core.ir.ops import Constant, Op
+from eqsat._core.ir.ops import Constant, Foreign, Op
 from eqsat._core.ir.partitions import Partition, with_ops
-from eqsat._core.plan.kernel import Buffer
-from eqsat._core.plan.plan import Copy, Plan, Shaped, Step
+from eqsat._core.plan.calls import Call
+from eqsat._core.plan.kernel import Buffer, Shaped
+from eqsat._core.plan.plan import Copy, Plan, Step
 from eqsat._core.plan.renaming import renamed
 from eqsat._core.support.effort import Effort
 from eqsat.extract.fusion.buffers import Buffers
@@ -104,7 +105,7 @@ class Extraction:
                         if not value.operands:  # A weight that partitions share is in memory once.
                             new[old] = weights.setdefault(value.op, new[old])
                         constants[new[old]] = value
-            steps += [renamed(step, new.__getitem__) for step in own.steps]
+            steps += [renamed(_with_ops(step, ops), new.__getitem__) for step in own.steps]
             results = [new[buffer] for buffer in own.outputs]
             for y, buffer in zip(partition.graph.outputs, results, strict=True):
                 buffers.setdefault(partition.whole[y], buffer)
@@ -136,6 +137,13 @@ class Extraction:
         read = {b: constants[b] for step in steps for b in step.work.inputs if b in constants}
         inputs = tuple(buffers[node] for node in self.graph.inputs)
         return Plan(inputs, read, tuple(steps), tuple(outputs), self.always_round)
+
+
+def _with_ops(step: Step, own: Mapping[Op, Op]) -> Step:
+    """Partitions that are alike may still hand onnxruntime other weights."""
+    if isinstance(step.work, Call) and isinstance(op := own.get(step.work.op), Foreign):
+        return replace(step, work=replace(step.work, op=op))
+    return step
 
 
 def _unfused(graph: Graph, pricer: Pricer) -> Extracted:

@@ -11,6 +11,7 @@ from eqsat._core.index.expressions import constant, variable
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import (
     Apply,
     Buffer,
@@ -20,11 +21,13 @@ from eqsat._core.plan.kernel import (
     Lookup,
     Position,
     RowReduce,
+    RowScan,
     Scalar,
     Select,
+    Shaped,
     Store,
 )
-from eqsat._core.plan.plan import Shaped, Work
+from eqsat._core.plan.plan import Work
 from eqsat._core.plan.products import Gemm, MatrixView
 from eqsat._core.support.dag import postorder
 
@@ -45,7 +48,12 @@ def lower(op: ops.Op, operands: Sequence[Operand], result: Shaped) -> Work:
         return Gemm(
             a.transposed(op.transpose_a), b.transposed(op.transpose_b), MatrixView.dense(*result)
         )
-    layout = variable("r" if isinstance(op, ops.Reduce) else "c", result.buffer.size)
+    if isinstance(op, ops.Sort | ops.Scatter):
+        return Call(op, tuple(operand.tensor for operand in operands), (result,))
+    if isinstance(op, ops.Scan):
+        layout = access.in_rows(result.shape, [op.axis])
+    else:
+        layout = variable("r" if isinstance(op, ops.Reduce) else "c", result.buffer.size)
     return Kernel((Store(result.buffer, layout, _element(op, operands, result, layout)),))
 
 
@@ -66,12 +74,27 @@ def unfused(graph: Graph) -> tuple[list[Work], dict[Node, Buffer]]:
             values[node] = Operand(result, partial(_element, node.op, operands, result))
         else:
             values[node] = Operand.stored(result)
-        if node.type.size and not isinstance(node.op, ops.Input | ops.Constant):
+        if node.type.size and not isinstance(node.op, ops.Input | ops.Constant | ops.Foreign):
             makers[result.buffer] = lower(node.op, operands, result)
+    makers |= foreign_calls(graph, lambda node: values[node].tensor)
     buffers = {node: value.tensor.buffer for node, value in values.items()}
     outputs = (buffers[node] for node in graph.outputs)
     needed = postorder(outputs, lambda buffer: makers[buffer].inputs if buffer in makers else ())
-    return [makers[buffer] for buffer in needed if buffer in makers], buffers
+    return list(dict.fromkeys(makers[buffer] for buffer in needed if buffer in makers)), buffers
+
+
+def foreign_calls(graph: Graph, tensor: Callable[[Node], Shaped]) -> dict[Buffer, Call]:
+    """The run of onnxruntime that makes each of those buffers. One run may make several."""
+    runs: dict[int, dict[ops.Foreign, Node]] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Foreign):
+            runs.setdefault(id(node.op.model), {})[node.op] = node
+    calls = []
+    for nodes in runs.values():
+        first, made = next(iter(nodes)), {op.output: tensor(node) for op, node in nodes.items()}
+        results = tuple(map(made.get, range(len(first.results))))
+        calls.append(Call(first, tuple(map(tensor, nodes[first].operands)), results))
+    return {buffer: call for call in calls for buffer in call.outputs}
 
 
 def _element(op: ops.Op, operands: Sequence[Operand], result: Shaped, at: Access) -> Scalar:
@@ -93,6 +116,11 @@ def _element(op: ops.Op, operands: Sequence[Operand], result: Shaped, at: Access
         case ops.Gather():
             pick = access.through_gather(op, shapes[0], shapes[1], at)
             return Lookup(operands[0].tensor.buffer, pick.table, operands[1].read(pick.position))
+        case ops.GatherAlong():
+            pick = access.through_gather_along(op, shapes[0], shapes[1], at)
+            return Lookup(operands[0].tensor.buffer, pick.table, operands[1].read(at))
+        case ops.Scan():
+            return RowScan(op.kind, result.shape[op.axis], operands[0].read(at))
         case ops.Reduce():
             row = operands[0].read(access.through_reduce(op, shapes[0], at))
             return RowReduce(op.kind, op.length(shapes[0]), row)

@@ -11,6 +11,7 @@ from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Index, Quotient
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Map
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import (
     Apply,
     Buffer,
@@ -65,9 +66,11 @@ class Features:
     half_matmul_flops: int = 0
 
 
-def of_call(work: Gemm | Copy) -> Features:
+def of_call(work: Gemm | Call | Copy) -> Features:
     if isinstance(work, Copy):
         return Features(compulsory_bytes=2 * work.source.bytes)
+    if isinstance(work, Call):
+        return Features(compulsory_bytes=sum(b.bytes for b in (*work.inputs, *work.outputs)))
     is_half = work.a.buffer.dtype.is_half
     return Features(
         launches=work.calls,

@@ -7,6 +7,7 @@ from pathlib import Path
 from eqsat._core.egraph.factors import Factors
 from eqsat._core.gpu.grid import MAX_SHARED_BYTES, grid_of, schedule_of
 from eqsat._core.gpu.schedule import Rows, Schedule, Tiles
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer, Kernel, Scalar
 from eqsat._core.plan.plan import Bundle, Copy, Plan, Segment, Step
 from eqsat._core.plan.products import Gemm
@@ -73,7 +74,7 @@ class Gpu(Target[Device, Features]):
         counted.launches = self._launches
         return counted
 
-    def call_features(self, work: Gemm | Copy, device: Device) -> Features:
+    def call_features(self, work: Gemm | Call | Copy, device: Device) -> Features:
         return of_call(work)
 
     def bytes_moved(self, counted: Features, device: Device) -> int:

@@ -12,12 +12,14 @@ import numpy as np
 from eqsat._core.cpu.schedule import LINE_BYTES
 from eqsat._core.index.sizes import Dimension
 from eqsat._core.ir.dtypes import Array, DType, Shape
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.plan import Plan
 from eqsat._core.substitution import Substitution
 from eqsat._core.support.integers import ceil_div
 from eqsat.runtime._arena import arena_of
 from eqsat.runtime.cpu import blas
 from eqsat.runtime.cpu.allocator import Block, maker, size_class
+from eqsat.runtime.cpu.callbacks import Callbacks
 from eqsat.runtime.cpu.compiler import Compiler, CpuCode, dense
 from eqsat.runtime.cpu.entry import SignatureWord
 from eqsat.runtime.cpu.jobs import Job, SizeWords
@@ -133,6 +135,9 @@ class CpuExecutor:
         fixed |= {buffer: block.address + offset for buffer, offset in self._arena.offsets.items()}
         blas_types = {x for job in jobs for x in job.arguments if isinstance(x, DType)}
         fixed |= {dtype: blas.gemm_address(dtype) for dtype in blas_types}
+        callbacks = Callbacks()
+        calls = {x for job in jobs for x in job.arguments if isinstance(x, Call)}
+        fixed |= {call: callbacks.address(self._known(call)) for call in calls}
         wanted = {x for job in jobs for x in job.arguments if isinstance(x, SizeWords)}
         sizes = {x: np.array([f.at(self._value_of) for f in x.factors], np.int64) for x in wanted}
         fixed |= {argument: words.ctypes.data for argument, words in sizes.items()}
@@ -167,6 +172,8 @@ class CpuExecutor:
         entries = [each.bound(call.ctypes.data) for each in (pool.on_arrays, pool.on_addresses)]
         if blas_types:
             entries = [partial(blas.single_threaded, entry) for entry in entries]
+        if calls:
+            entries = [partial(callbacks.raising, entry) for entry in entries]
         return _CpuWorkspace(entries[0], entries[1], (block, addresses, steps, call, sizes))
 
 

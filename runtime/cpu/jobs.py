@@ -9,12 +9,14 @@ from eqsat._core.cpu.nest import is_map, longest, nest_of
 from eqsat._core.cpu.schedule import Loops
 from eqsat._core.index.sizes import Dimension, Factor, is_open, larger, smaller
 from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.ops import Scatter
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer, Kernel
 from eqsat._core.plan.plan import Plan, Work
 from eqsat._core.plan.products import Gemm
 from eqsat._core.plan.renaming import renumbered
 from eqsat._core.substitution import Substitution
-from eqsat.runtime.cpu import blas, panels
+from eqsat.runtime.cpu import blas, callbacks, panels, scatter
 from eqsat.runtime.cpu.codegen import Routine, generate
 from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
 from eqsat.runtime.cpu.lowering import lowered
@@ -28,8 +30,8 @@ class SizeWords(NamedTuple):
     factors: tuple[Factor, ...]
 
 
-# A `DType` stands for BLAS's function.
-Argument: TypeAlias = Buffer | panels.Panels | DType | SizeWords
+# A `DType` stands for BLAS's function, and a `Call` for the Python function that does it.
+Argument: TypeAlias = Buffer | panels.Panels | DType | Call | SizeWords
 
 
 class Job(NamedTuple):
@@ -69,6 +71,17 @@ def jobs_of(
             routines[key] = generate_product(tuned(plain) if values else plain, isa)
         return _job(routines[key], arguments, chunks, number)
 
+    def library(call: Call, number: int) -> Job:
+        if isinstance(call.op, Scatter):
+            operands = tuple(x._replace(buffer=_anonymous(x.buffer)) for x in call.operands)
+            if (plain := Call(call.op, operands, ())) not in routines:
+                routines[plain] = scatter.generate_scatter(tuned(plain) if values else plain, isa)
+            buffers = (*(x.buffer for x in call.operands), *call.outputs)
+            return _job(routines[plain], buffers, scatter.chunks_of(call), number)
+        arguments: tuple[Argument, ...] = call, *call.inputs, *call.outputs
+        own = callbacks.generate_callback(call)
+        return _job(own, arguments, callbacks.chunks_of(call), number)
+
     def launch(kernel: Kernel, schedule: Hashable, number: int) -> Job:
         assert isinstance(schedule, Loops), "the plan is for another target"
         plain, points = renumbered(kernel), kernel.rows * longest(kernel)
@@ -85,6 +98,7 @@ def jobs_of(
     for number, group in enumerate(groups):
         for step in group:
             jobs += [product(step.work, number)] if isinstance(step.work, Gemm) else []
+            jobs += [library(step.work, number)] if isinstance(step.work, Call) else []
             jobs += [launch(*segment, number) for segment in step.segments]
     return jobs, replace(plan, steps=tuple(itertools.chain(*groups)))
 

@@ -25,6 +25,7 @@ from eqsat.runtime.cpu.folds import Fold
 from eqsat.runtime.cpu.llvm import U64, Type, Value
 from eqsat.runtime.cpu.memory import BufferAddress, VectorAccess, divisor
 from eqsat.runtime.cpu.reductions import MAX_STEPS, Accumulator
+from eqsat.runtime.cpu.scans import Carry
 from eqsat.runtime.cpu.scratch import RowValues, Scratch
 from eqsat.runtime.cpu.tile import Context, Place, Tile, Values, ValueSource
 
@@ -42,6 +43,7 @@ class TaskWriter:
         self._prefetches = list(prefetches(kernel, self._nest)) if schedule.prefetches else []
         self._sources: dict[Scalar, ValueSource] = {}
         self._folds: dict[Store, Fold] = {}
+        self._carries: dict[Scalar, Carry] = {}  # Of the sweep that is being written.
         self._line_starts = [ZERO] if schedule.streams else []
         scratch.clear()
 
@@ -105,6 +107,7 @@ class TaskWriter:
         body = self._nest.bodies.get(sweep.columns, self._nest.bodies[1])
         steps = math.prod(loop.steps for loop in body.loops)
         accumulators = [Accumulator(self._context, r, steps, self._new) for r in sweep.reductions]
+        self._carries = {x: Carry(self._context, x, self._new) for x in sweep.scans}
         self._before(sweep, accumulators)
         arrays = {scalar: self._array_for(scalar, body) for scalar in kept}
         counter = self._step_counter()
@@ -142,9 +145,11 @@ class TaskWriter:
             values = tile.values(shared)
             for scalar in shared:
                 self._remember(scalar, values[scalar])
-            for accumulator in accumulators:
-                for row in tile.boxes:
+            for row in tile.boxes:
+                for accumulator in accumulators:
                     accumulator.start(row)
+                for carry in self._carries.values():
+                    carry.start(row)
 
     def _tile(
         self,
@@ -160,7 +165,7 @@ class TaskWriter:
             if owner is sweep and load in live:
                 array = self._context.arrays[load.buffer]
                 self._memory.prefetch(array, tile.accesses(load.index), ahead, to_l1)
-        values = tile.values([*kept, *sweep.results])
+        values = tile.values([*kept, *sweep.results], self._carries)
         for scalar, array in kept.items():
             wide = (widened(x, scalar.dtype) for x in values[scalar].values())
             places = self._in_scratch(tile, body, tile.boxes)

@@ -19,6 +19,7 @@ from eqsat._core.plan.kernel import (
     Load,
     Lookup,
     Position,
+    RowScan,
     Scalar,
     Select,
     below,
@@ -41,6 +42,7 @@ class Place(NamedTuple):
 
 Values: TypeAlias = dict[Place, Value]
 ValueSource: TypeAlias = Callable[["Tile", Sequence[Place]], Iterable[Value]]
+Scanner: TypeAlias = Callable[["Tile", Values], Iterable[Value]]  # It takes the operand.
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,15 @@ class Tile:
             VectorAccess(self.boxes[p].place(index), self.active[p]) for p in places or self.boxes
         ]
 
-    def values(self, roots: Sequence[Scalar]) -> dict[Scalar, Values]:
+    def values(
+        self, roots: Sequence[Scalar], scanners: Mapping[Scalar, Scanner] | None = None
+    ) -> dict[Scalar, Values]:
         order = postorder(roots, lambda s: () if s in self._sources else s.operands)
         needed: dict[Scalar, set[Place]] = {scalar: set() for scalar in order}
         for root in roots:
             needed[root].update(self.boxes)
         for scalar in reversed(order):
-            if isinstance(scalar, GroupReduce) and needed[scalar]:
+            if isinstance(scalar, GroupReduce | RowScan) and needed[scalar]:
                 needed[scalar].update(self.boxes)
             for place in () if scalar in self._sources else needed[scalar]:
                 for operand in self.boxes[place].operands(scalar):
@@ -112,7 +116,11 @@ class Tile:
         known: dict[Scalar, Values] = {}
         for scalar in (scalar for scalar in order if needed[scalar]):
             places = sorted(needed[scalar])
-            known[scalar] = dict(zip(places, self._written(scalar, places, known), strict=True))
+            if scanners and scalar in scanners and scalar not in self._sources:
+                written = scanners[scalar](self, known[scalar.operands[0]])
+            else:
+                written = self._written(scalar, places, known)
+            known[scalar] = dict(zip(places, written, strict=True))
         return known
 
     def _written(
@@ -137,7 +145,7 @@ class Tile:
                 return (self._apply(scalar, [known[x][p] for x in scalar.operands]) for p in places)
             case Select():
                 return (self._select(scalar, p, known) for p in places)
-        assert isinstance(scalar, GroupReduce), "a row's reductions come from its sweeps"
+        assert isinstance(scalar, GroupReduce), "reductions and scans come from the sweep"
         return (self._group_reduce(scalar, p, known[scalar.operands[0]]) for p in places)
 
     def _apply(self, scalar: Apply, operands: list[Value]) -> Value:

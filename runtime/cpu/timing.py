@@ -12,8 +12,8 @@ import numpy as np
 from eqsat._core.cpu.schedule import LINE_BYTES, Loops, Tiling
 from eqsat._core.index.expressions import variable
 from eqsat._core.ir.dtypes import DType
-from eqsat._core.plan.kernel import Buffer, Kernel, Load, Store
-from eqsat._core.plan.plan import Plan, Segment, Shaped, Step
+from eqsat._core.plan.kernel import Buffer, Kernel, Load, Shaped, Store
+from eqsat._core.plan.plan import Plan, Segment, Step
 from eqsat.runtime._timing import Timing
 from eqsat.runtime.cpu.detection import thread_count
 from eqsat.runtime.cpu.executor import CpuExecutor

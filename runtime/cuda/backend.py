@@ -7,6 +7,7 @@ from typing import Any
 from eqsat._core.gpu.grid import can_launch
 from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.ir.dtypes import Array, DType, Shape
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer
 from eqsat._core.plan.plan import Plan, Step, Work
 from eqsat._core.plan.products import Gemm
@@ -94,6 +95,9 @@ class CudaProcessor:
             return partial(blas.multiply_in_cupy, self._cupy, product)
         handle = self._cublas = self._cublas or handle_of(self._gpu)
         return lambda memory: blas.multiply_in_cublas(handle, self.stream().ptr, product, memory)
+
+    def caller(self, call: Call) -> Action:
+        raise EqsatError(f"{call.op} does not run on a GPU")
 
     def sequence(
         self, works: Sequence[Work], actions: Sequence[Action], varying: Sequence[Buffer]

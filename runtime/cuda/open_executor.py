@@ -9,7 +9,8 @@ from eqsat._core.index.sizes import Dimension
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
-from eqsat._core.plan.plan import Plan, Shaped, Work
+from eqsat._core.plan.kernel import Shaped
+from eqsat._core.plan.plan import Plan, Work
 from eqsat._core.plan.products import Gemm, MatrixView
 from eqsat._core.substitution import Substitution
 from eqsat._core.support.integers import ceil_div

@@ -6,11 +6,12 @@
                 for the tiles of the task's strip of rows:
                     one register tile
 
-A *map* has no reductions and one sweep at most, so its tasks are blocks of rows and columns alike.
+A *map* has no reduction or scan and one sweep at most, so its tasks are blocks of any shape.
 """
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -71,7 +72,7 @@ class Nest(NamedTuple):
 
 
 def is_map(kernel: Kernel) -> bool:
-    return not (kernel.reductions or kernel.folds) and len({s.columns for s in kernel.stores}) == 1
+    return not (kernel.needs_rows or kernel.folds) and len({s.columns for s in kernel.stores}) == 1
 
 
 def largest_access(kernel: Kernel, columns: int, is_store: bool) -> tuple[Buffer, Index]:
@@ -98,6 +99,9 @@ def nest_of(kernel: Kernel, schedule: Loops) -> Nest:
         vector = Tiling(False, 1, vector.extent, vector.strip)
         if kernel.group > 1 or not (jam and jam.on_rows and kernel.owned_rows % jam.extent == 0):
             jam = None
+    if kernel.scans:  # A tile takes neighbouring columns, along one of its axes.
+        vector = vector if vector.on_rows else replace(vector, stride=1)
+        jam = jam if jam and (jam.on_rows or (vector.on_rows and jam.stride == 1)) else None
     period = schedule.period if vector.stride == 1 else 1
     rows = _merged(domain.rows, period if vector.on_rows else 1)
     outer, bodies = list[Loop](), {}
@@ -110,7 +114,7 @@ def nest_of(kernel: Kernel, schedule: Loops) -> Nest:
         _, index = largest_access(kernel, count, schedule.in_store_order)
         loops = [tiled.get(axis, Loop(axis)) for axis in _outermost_first(rows + columns, index)]
         inner = [] if is_map(kernel) else [loop for loop in loops if loop.axis.of == "c"]
-        if any(reduction.kind.finds_position for reduction in kernel.reductions):
+        if kernel.scans or any(reduction.kind.finds_position for reduction in kernel.reductions):
             inner.sort(key=lambda loop: -magnitude(loop.axis.stride))
         jam_axis = None if jam_axis == lanes_axis else jam_axis
         bodies[count] = Body(tuple(inner), lanes_axis, jam_axis, group)

@@ -13,12 +13,14 @@ from eqsat._core.plan.kernel import (
     Load,
     Lookup,
     Position,
+    RowScan,
     Scalar,
     Sweep,
 )
 from eqsat._core.support.dag import postorder
 
 WORTH_KEEPING = 8  # Instructions. What is cheaper is computed again.
+SCAN_INSTRUCTIONS = 4  # Besides the shuffles that a vector along the row needs.
 LIBRARY_INSTRUCTIONS = 400  # Of a function that calls the C library, a lane at a time.
 
 # Counted in the generated float32 code. A division counts as the instructions of its time.
@@ -58,6 +60,8 @@ def instructions(scalar: Scalar) -> int:
                 return widened + LIBRARY_INSTRUCTIONS
             return widened + FUNCTION_INSTRUCTIONS[name] * (1 + (scalar.dtype is DType.F64))
         return widened + (rounding(scalar.dtype) if is_rounded(scalar) else 0)
+    if isinstance(scalar, RowScan):
+        return SCAN_INSTRUCTIONS * (1 + scalar.kind.rounds(scalar.dtype))
     return 12 if isinstance(scalar, GroupReduce) else 2 * isinstance(scalar, Position | Lookup)
 
 
@@ -65,7 +69,9 @@ def is_rounded(scalar: Scalar) -> bool:
     """Whether a 16-bit value is at hand in its own bits, and not as a float32."""
     if isinstance(scalar, Apply):
         return isinstance(scalar.op, Cast) and not scalar.op.implicit
-    return isinstance(scalar, Load | Lookup) or all(map(is_rounded, scalar.operands[:1]))
+    return isinstance(scalar, Load | Lookup) or (
+        not isinstance(scalar, RowScan) and all(map(is_rounded, scalar.operands[:1]))
+    )
 
 
 def rounding(dtype: DType) -> int:

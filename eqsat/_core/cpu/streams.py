@@ -65,7 +65,7 @@ def can_stream(store: Store) -> bool:
 
 def peeled_store(sweep: Sweep) -> Store | None:
     """The store that a sweep's loop may be aligned to. Some columns then run twice."""
-    if sweep.reductions or any(s.sharing.fold for s in sweep.stores):
+    if sweep.reductions or sweep.scans or any(s.sharing.fold for s in sweep.stores):
         return None
     return next(filter(can_stream, sweep.stores), None)
 

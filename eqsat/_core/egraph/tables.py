@@ -16,6 +16,7 @@ from eqsat._core.ir.dtypes import TensorType
 from eqsat._core.ir.graph import Graph, Node
 
 _TENSOR_HEADS = {head_of(op, arity): arity for op in ops.OPS for arity in op.ARITIES}
+_WITHOUT_HEREDITY = ("Opaque", "Foreign", "Rowwise")
 _CONSTRUCTORS = {
     **{head: ("i64" + " Tensor" * arity, "Tensor") for head, arity in _TENSOR_HEADS.items()},
     "Store": ("i64 i64 i64 Scalar", "Tensor"),
@@ -25,6 +26,7 @@ _CONSTRUCTORS = {
     "Position": ("i64", "Scalar"),
     "Select": ("i64 Scalar Scalar", "Scalar"),
     "RowReduce": ("i64 i64 Scalar", "Scalar"),
+    "RowScan": ("i64 i64 Scalar", "Scalar"),
     "GroupReduce": ("i64 i64 i64 Scalar", "Scalar"),
     **{f"Apply{arity}": ("i64" + " Scalar" * arity, "Scalar") for arity in ops.Map.ARITIES},
 }
@@ -172,7 +174,7 @@ class Tables:
     def inherit(self) -> None:
         """Passes the hereditary properties on to the ops that rules have made."""
         for head, arity in _TENSOR_HEADS.items():
-            is_present = head in self._sizes and not head.startswith(("Opaque", "Rowwise"))
+            is_present = head in self._sizes and not head.startswith(_WITHOUT_HEREDITY)
             for name in self._properties.intersection(analysis.HEREDITARY) if is_present else ():
                 is_passed_on = arity or (name == analysis.CONSTANT and head != "Input")
                 if is_passed_on and (name, head) not in self._inheriting:

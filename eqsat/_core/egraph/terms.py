@@ -281,6 +281,10 @@ def row_reduce(kind: Reduction, columns: int, value: ScalarTerm) -> ScalarTerm:
     return ScalarTerm("RowReduce", (kind, columns), (value,))
 
 
+def row_scan(kind: Reduction, columns: int, value: ScalarTerm) -> ScalarTerm:
+    return ScalarTerm("RowScan", (kind, columns), (value,))
+
+
 def group_reduce(kind: Reduction, group: int, columns: int, value: ScalarTerm) -> ScalarTerm:
     return ScalarTerm("GroupReduce", (kind, group, columns), (value,))
 

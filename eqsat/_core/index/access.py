@@ -23,7 +23,7 @@ from eqsat._core.index.expressions import (
 from eqsat._core.index.proofs import at_least, less
 from eqsat._core.index.sizes import divides, magnitude
 from eqsat._core.ir.dtypes import Shape
-from eqsat._core.ir.ops import Gather, Reduce, Strided, View, resized
+from eqsat._core.ir.ops import Gather, GatherAlong, Reduce, Strided, View, resized
 
 Access: TypeAlias = Index
 
@@ -135,6 +135,19 @@ def through_gather(op: Gather, shape: Shape, positions: Shape, access: Access) -
     )
     i, position, k = unravel(access, (outer, math.prod(positions), inner))
     return Pick(Table(i * (size * inner) + k, inner, size), position)
+
+
+def through_gather_along(op: GatherAlong, shape: Shape, positions: Shape, access: Access) -> Pick:
+    at = unravel(access, positions)
+    start = ravel([ZERO if axis == op.axis else i for axis, i in enumerate(at)], shape)
+    return Pick(Table(start, math.prod(shape[op.axis + 1 :]), shape[op.axis]), access)
+
+
+def walks_axis(access: Access, shape: Shape, axis: int) -> bool:
+    """Whether the columns go along `axis` from its start, one by one, and along no other."""
+    at = list(unravel(access, shape))
+    is_along = "c" in access.sizes and at.pop(axis) is variable("c", columns(access))
+    return is_along and not any("c" in i.sizes for i in at)
 
 
 def is_layout(access: Access, size: int) -> bool:

@@ -8,7 +8,7 @@ from eqsat._core.index.sizes import Size, is_open
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, Number, Shape, TensorType
 from eqsat._core.ir.graph import Node
-from eqsat._core.ir.ranges import whole_axis
+from eqsat._core.ir.ranges import sliced, whole_axis
 from eqsat._core.ir.reductions import Reduction
 from eqsat._core.ir.requirements import require_equal
 from eqsat._core.support.errors import ShapeError
@@ -24,6 +24,8 @@ def node(op: ops.Op, *operands: Node) -> Node:
     if ops.reads_nothing(op, types, result):
         start = op.kind.start(result.dtype) if isinstance(op, ops.Reduce) else 0
         return fill(start, result.dtype, result.shape)
+    if isinstance(op, ops.Scan) and result.shape[op.axis] == 1:
+        return operands[0]
     return Node(op, operands, result)
 
 
@@ -93,6 +95,10 @@ def take_ranges(x: Node, ranges: dict[int, range]) -> Node:
     return node(ops.Slice(tuple(taken)), x)
 
 
+def flip(x: Node, axis: int) -> Node:
+    return take_ranges(x, {axis: sliced(x.shape[axis], None, None, -1)})
+
+
 def concat(parts: Sequence[Node], axis: int) -> Node:
     op = ops.Concat(axis_of(parts[0].rank, axis))
     most = _MAX_CONCAT_OPERANDS
@@ -132,6 +138,28 @@ def reduce(kind: Reduction, x: Node, axes: Iterable[int] = (), keepdims: bool = 
     axes = axes_of(x.rank, axes) or tuple(range(x.rank))
     reduced = node(ops.Reduce(kind, axes), x)
     return reduced if keepdims else squeeze(reduced, axes)
+
+
+def scan(
+    kind: Reduction, x: Node, axis: int, *, exclusive: bool = False, reverse: bool = False
+) -> Node:
+    """An `exclusive` scan leaves each element's own value out, and so starts with the identity."""
+    axis = axis_of(x.rank, axis)
+    if reverse:
+        return flip(scan(kind, flip(x, axis), axis, exclusive=exclusive), axis)
+    if exclusive and x.shape[axis] != 0:
+        earlier = take_ranges(x, {axis: whole_axis(x.shape[axis] - 1)})
+        x = pad(earlier, axis, 1, 0, fill(kind.start(x.dtype), x.dtype))
+    return node(ops.Scan(kind, axis), x)
+
+
+def foreign(
+    name: str, model: Array, operands: Sequence[Node], results: Sequence[TensorType]
+) -> list[Node]:
+    """The results of an ONNX model, given as the bytes of its file, that onnxruntime runs."""
+    takes = tuple(x.dtype for x in operands)
+    each = (ops.Foreign(name, model, takes, tuple(results), i) for i in range(len(results)))
+    return [node(op, *operands) for op in each]
 
 
 def squeeze(x: Node, axes: Iterable[int]) -> Node:

@@ -11,6 +11,7 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.interpreter import evaluate_float64, in_float64, propagate, step_float64
+from eqsat._core.ir.reductions import MAX
 
 # The largest error allowed, as a share of the output's scale, by the narrowest type on the way.
 TOLERANCES = {DType.F64: 1e-12, DType.F32: 1e-5, DType.F16: 2e-3, DType.BF16: 1.6e-2}
@@ -34,7 +35,7 @@ def must_always_round(graph: Graph) -> bool:
             if node.dtype in inherited:
                 return True
             pending[node] = inherited
-        elif isinstance(node.op, ops.Movement):
+        elif _only_moves(node.op):
             pending[node] = inherited
         else:
             pending[node] = {node.dtype} if node.dtype.is_half and node.operands else set()
@@ -63,14 +64,19 @@ def has_ties(graph: Graph) -> bool:
         at_zero = not cancelling.isdisjoint(node.operands)
         if name in _TIE_SENSITIVE and (meets_itself or at_zero):
             return True
-        selects = isinstance(op, ops.Reduce) and op.kind.selects
-        if selects or isinstance(op, ops.Movement | ops.Cast) or name in _SELECTING:
+        selects = isinstance(op, ops.Reduce | ops.Scan) and op.kind.selects
+        if selects or _only_moves(op) or isinstance(op, ops.Cast) or name in _SELECTING:
             origins[node] = frozenset[Node]().union(*found)
         else:
             origins[node] = frozenset([node] if node.dtype.is_float and found else [])
         if (name == "sub" and meets_itself) or (at_zero and node not in origins[node]):
             cancelling.add(node)
     return False
+
+
+def _only_moves(op: ops.Op) -> bool:
+    """Whether each float of its result is one of an operand's."""
+    return isinstance(op, ops.Movement | ops.Sort) or op == ops.Scatter(None)
 
 
 _SELECTING = ("max", "min", "where", "abs", "neg", "relu")
@@ -103,15 +109,14 @@ def check(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> li
 def tolerance(output: Node) -> float:
     """Zero for integers, booleans and data that is only moved."""
     path = upstream([output])
-    if not output.dtype.is_float or all(
-        isinstance(node.op, ops.Movement) or not node.operands for node in path
-    ):
+    if not output.dtype.is_float or all(_only_moves(x.op) or not x.operands for x in path):
         return 0.0
     return max(TOLERANCES.get(node.dtype, 0.0) for node in path) * network_factor(path)
 
 
 def network_factor(path: Sequence[Node]) -> int:
-    layers = sum(isinstance(node.op, ops.MatMul | ops.Convolution | ops.Opaque) for node in path)
+    kinds = ops.MatMul | ops.Convolution | ops.Opaque | ops.Foreign
+    layers = sum(isinstance(node.op, kinds) for node in path)
     return 10 if layers >= NETWORK_MATMULS else 1
 
 
@@ -178,7 +183,7 @@ def _magnitude(x: Array) -> Array:
 def _inherited(op: ops.Op, result: Array, values: list[Array], sizes: list[Array]) -> Any:
     """Scales pass through linear ops only, so a mask of -1e9 does not excuse a wrong softmax."""
     match op:
-        case ops.Gather():
+        case ops.Gather() | ops.GatherAlong():
             return op.evaluate(sizes[0], values[1])
         case _ if isinstance(op, ops.Movement):
             return op.evaluate(*sizes)
@@ -199,6 +204,10 @@ def _inherited(op: ops.Op, result: Array, values: list[Array], sizes: list[Array
         case ops.Reduce(kind, axes) if kind.is_linear or kind.selects:
             counted = kind.is_linear | (values[0] == result)
             return np.where(counted, sizes[0], 0.0).max(axes, keepdims=True, initial=0.0)
+        case ops.Scan(kind, axis) if kind.is_linear:
+            return np.fmax.accumulate(np.fmax(sizes[0], np.abs(result)), axis)
+        case ops.Scatter(kind) if kind is None or kind.is_linear:
+            return ops.Scatter(kind and MAX).evaluate(sizes[0], values[1], sizes[2])
         case ops.MatMul():
             a, b = op.transposed(*sizes)
             return a.max(-1, keepdims=True, initial=0.0) * b.max(-2, keepdims=True, initial=0.0)

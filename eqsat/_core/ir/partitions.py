@@ -22,6 +22,8 @@ MAX_VALUES = 200  # A longer partition is also cut where only one value is live.
 MANY_KINDS = 24  # With more partitions that never repeat, neighbours share an e-graph.
 NEAR = 64  # Products of one value that lie within so many values stay together, as siblings.
 
+_NEVER_CONSTANT = ops.Input | ops.Opaque | ops.Foreign
+
 
 @dataclass(frozen=True, eq=False)
 class Partition:
@@ -33,9 +35,10 @@ class Partition:
         """Equal for partitions that no rule and no cost can tell apart."""
         nodes = self.graph.nodes
         place = {node: i for i, node in enumerate(nodes)}
-        first_use = {node.op: i for i, node in reversed(list(enumerate(nodes)))}
+        first_use = {_identity(node.op): i for i, node in reversed(list(enumerate(nodes)))}
         rows = (
-            (_traits(n.op), first_use[n.op], n.type, *map(place.get, n.operands)) for n in nodes
+            (_traits(n.op), first_use[_identity(n.op)], n.type, *map(place.get, n.operands))
+            for n in nodes
         )
         return tuple(rows), tuple(map(place.get, self.graph.outputs))
 
@@ -44,6 +47,11 @@ class Partition:
         return {
             a.op: b.op for a, b in zip(representative.graph.nodes, self.graph.nodes, strict=True)
         }
+
+
+def _identity(op: ops.Op) -> Hashable:
+    """The results of one run of onnxruntime count as one op."""
+    return id(op.model) if isinstance(op, ops.Foreign) else op
 
 
 def _traits(op: ops.Op) -> Hashable:
@@ -56,6 +64,8 @@ def _traits(op: ops.Op) -> Hashable:
             return op.name, op.width
         case ops.Opaque():
             return op.name, op.output
+        case ops.Foreign():
+            return op.name, op.results, op.output
     return op
 
 
@@ -72,6 +82,7 @@ def with_ops(node: Node, own: dict[ops.Op, ops.Op]) -> Node:
 def partitions_of(graph: Graph) -> list[Partition]:
     source = _sources(graph)
     computed = [n for n in graph.nodes if source.get(n) is n and not isinstance(n.op, ops.Input)]
+    computed = _with_results_together(computed)
     groups = list(_groups(computed, source)) if len(computed) > MAX_WHOLE else []
     if len(groups) < 2:
         return [Partition(graph, {node: node for node in graph.nodes})]
@@ -89,6 +100,15 @@ def partitions_of(graph: Graph) -> list[Partition]:
             batches.append(list(group))
         is_open = repeats[partition.key] == 1
     return _partitions(graph, batches, source)
+
+
+def _with_results_together(nodes: list[Node]) -> list[Node]:
+    """So that no cut falls between the results of one run of onnxruntime."""
+    runs: dict[Hashable, list[Node]] = {}
+    for node in nodes:
+        key = _identity(node.op) if isinstance(node.op, ops.Foreign) else node
+        runs.setdefault(key, []).append(node)
+    return [node for run in runs.values() for node in run]
 
 
 def _partitions(
@@ -116,7 +136,7 @@ def _sources(graph: Graph) -> dict[Node, Node]:
         varying = [operand for operand in node.operands if operand in source]
         if len(varying) == 1 and isinstance(node.op, ops.View | ops.Reshape | ops.Concat):
             source[node] = source[varying[0]]
-        elif varying or isinstance(node.op, ops.Input | ops.Opaque) or _works_on_sizes(node):
+        elif varying or isinstance(node.op, _NEVER_CONSTANT) or _works_on_sizes(node):
             source[node] = node
     return source
 
@@ -137,7 +157,7 @@ def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Nod
         last_read |= dict.fromkeys(read, place[node])
         if isinstance(node.op, ops.MatMul):
             multiplied_until |= {x: place[node] for x in read if place[node] < place[x] + NEAR}
-        if isinstance(node.op, ops.MatMul | ops.Convolution | ops.Opaque):
+        if isinstance(node.op, ops.MatMul | ops.Convolution | ops.Opaque | ops.LibraryOp):
             stored.update(read)
     start = busy_until = needed_until = 0
     for i, node in enumerate(computed):

@@ -47,6 +47,12 @@ class Reduction:
         """Whether a value that is repeated counts only once."""
         return FUNCTIONS[self.merge].is_idempotent and not self.finds_position
 
+    @property
+    def ufunc(self) -> np.ufunc:
+        merge = FUNCTIONS[self.merge].reference
+        assert isinstance(merge, np.ufunc)
+        return merge
+
     def identity(self, dtype: DType) -> Number:
         return Number.of(self.start(dtype), dtype)
 
@@ -61,10 +67,17 @@ class Reduction:
         """Reduces the last axis, which NumPy sums pairwise as long as it is contiguous."""
         if self.locate:
             return np.asarray(self.locate(rows, axis=-1), np.int64)
-        merge = FUNCTIONS[self.merge].reference
-        assert isinstance(merge, np.ufunc)
-        start = self.identity(DType.of(rows)).array[()]
-        return np.asarray(merge.reduce(np.ascontiguousarray(rows), -1, rows.dtype, initial=start))
+        start, dense = self.identity(DType.of(rows)).array[()], np.ascontiguousarray(rows)
+        return np.asarray(self.ufunc.reduce(dense, -1, rows.dtype, initial=start))
+
+    def running(self, x: Array, axis: int) -> Array:
+        """The scan along an axis, in the type that it is carried in."""
+        dtype = self.carried_in(DType.of(x)).numpy
+        return np.asarray(self.ufunc.accumulate(x.astype(dtype), axis, dtype))
+
+    def carried_in(self, dtype: DType) -> DType:
+        """A scan has no tree to keep its error small, so what rounds is carried in float64."""
+        return DType.F64 if self.rounds(dtype) else dtype.compute
 
 
 SUM = Reduction("sum", "add", NUMBERS, lambda _: 0, is_linear=True)

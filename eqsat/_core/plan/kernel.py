@@ -11,7 +11,7 @@ from eqsat._core.index import access
 from eqsat._core.index.access import Access, Table
 from eqsat._core.index.expressions import Index, Variable
 from eqsat._core.index.sizes import magnitude
-from eqsat._core.ir.dtypes import DType, Number
+from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.ops import Elementwise
 from eqsat._core.ir.reductions import Reduction
 from eqsat._core.support.dag import Interned, postorder
@@ -31,6 +31,11 @@ class Buffer(metaclass=Interned):
 
     def __repr__(self) -> str:
         return f"b{self.number}"
+
+
+class Shaped(NamedTuple):
+    buffer: Buffer
+    shape: Shape
 
 
 class _Scalar(metaclass=Interned):
@@ -125,7 +130,19 @@ class GroupReduce(_Scalar):
         self.has_groups = True
 
 
-Scalar: TypeAlias = Immediate | Position | Load | Lookup | Apply | Select | RowReduce | GroupReduce
+class RowScan(_Scalar):
+    """Its operand, reduced over the columns up to this one. So a sweep must take them in order."""
+
+    def __init__(self, kind: Reduction, columns: int, operand: Scalar) -> None:
+        super().__init__(operand.dtype, operand)
+        self.kind, self.columns = kind, columns
+        self.variables |= {Variable("c", columns)}
+        self.has_groups = True
+
+
+Scalar: TypeAlias = (
+    Immediate | Position | Load | Lookup | Apply | Select | RowReduce | GroupReduce | RowScan
+)
 
 
 def below(scalars: Iterable[Scalar]) -> list[Scalar]:
@@ -145,6 +162,8 @@ def with_operands(scalar: Scalar, *operands: Scalar) -> Scalar:
             return RowReduce(scalar.kind, scalar.columns, *operands)
         case GroupReduce():
             return GroupReduce(scalar.kind, scalar.group, scalar.columns, *operands)
+        case RowScan():
+            return RowScan(scalar.kind, scalar.columns, *operands)
     return scalar
 
 
@@ -204,6 +223,10 @@ class Sweep:
         return postorder(self.results, lambda scalar: scalar.operands if scalar.per_column else ())
 
     @cached_property
+    def scans(self) -> list[RowScan]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, RowScan)]
+
+    @cached_property
     def loads(self) -> list[Load]:
         return [s for s in self.scalars if isinstance(s, Load) and s.per_column]
 
@@ -229,6 +252,15 @@ class Kernel(metaclass=Interned):
     @cached_property
     def reductions(self) -> list[RowReduce]:
         return [scalar for scalar in self.scalars if isinstance(scalar, RowReduce)]
+
+    @cached_property
+    def scans(self) -> list[RowScan]:
+        return [scalar for scalar in self.scalars if isinstance(scalar, RowScan)]
+
+    @property
+    def needs_rows(self) -> bool:
+        """Whether a value depends on other columns of its row."""
+        return bool(self.reductions or self.scans)
 
     @cached_property
     def folds(self) -> list[Store]:
@@ -303,7 +335,8 @@ class Kernel(metaclass=Interned):
         for scalar in self.scalars:
             text[scalar] = _describe(scalar, [text[o] for o in scalar.operands], names)
             shared = users.count(scalar) > 1 and not isinstance(scalar, Immediate)
-            if shared or isinstance(scalar, RowReduce | GroupReduce) or len(text[scalar]) > 60:
+            merges = isinstance(scalar, RowReduce | GroupReduce | RowScan)
+            if shared or merges or len(text[scalar]) > 60:
                 lines.append(f"v{len(lines)} = {text[scalar]}")
                 text[scalar] = f"v{len(lines) - 1}"
         for store in self.stores:
@@ -330,3 +363,5 @@ def _describe(scalar: Scalar, operands: list[str], names: Mapping[Buffer, str]) 
             return f"{scalar.kind}({operands[0]} for c < {scalar.columns})"
         case GroupReduce():
             return f"{scalar.kind}({operands[0]} in groups of {scalar.group})"
+        case RowScan():
+            return f"{scalar.kind}({operands[0]} up to c)"

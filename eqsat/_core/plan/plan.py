@@ -9,15 +9,10 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from eqsat._core.index.sizes import typical
-from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Node
-from eqsat._core.plan.kernel import Buffer, Kernel
+from eqsat._core.plan.calls import Call
+from eqsat._core.plan.kernel import Buffer, Kernel, Shaped
 from eqsat._core.plan.products import Gemm, MatrixView
-
-
-class Shaped(NamedTuple):
-    buffer: Buffer
-    shape: Shape
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class Copy:
         return (self.target,)
 
 
-Work: TypeAlias = Kernel | Bundle | Gemm | Copy
+Work: TypeAlias = Kernel | Bundle | Gemm | Call | Copy
 
 
 class Segment(NamedTuple):
@@ -82,6 +77,8 @@ class Step:
 
     @property
     def kind(self) -> str:
+        if isinstance(self.work, Call):
+            return self.work.kind
         return "kernel" if self.segments else "matmul" if isinstance(self.work, Gemm) else "copy"
 
     @property
@@ -135,7 +132,7 @@ class Plan:
 
     @property
     def library_calls(self) -> int:
-        return sum(isinstance(step.work, Gemm) for step in self.steps)
+        return sum(isinstance(step.work, Gemm | Call) for step in self.steps)
 
     @property
     def bytes_moved(self) -> int:
@@ -161,6 +158,8 @@ class Plan:
             return [line for part in work.works for line in self.equations(part, names)]
         if isinstance(work, Copy):
             return [f"{names[work.target]} = {names[work.source]}"]
+        if isinstance(work, Call):
+            return [work.equation(names)]
         a, b, result = map(self._matrices, work.tensors)
         return [f"{result} = {a} @ {b}"]
 

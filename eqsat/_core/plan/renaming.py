@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol, Self, TypeAlias, runtime_checkable
 
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Scalar, with_operands
 from eqsat._core.plan.plan import Bundle, Copy, Segment, Step, Work
 from eqsat._core.plan.products import Gemm
@@ -27,6 +28,10 @@ def renamed(step: Step, new: Renaming) -> Step:
 def renamed_work(work: Work, new: Renaming) -> Work:
     if isinstance(work, Copy):
         return Copy(new(work.source), new(work.target))
+    if isinstance(work, Call):
+        operands = tuple(x._replace(buffer=new(x.buffer)) for x in work.operands)
+        results = tuple(x and x._replace(buffer=new(x.buffer)) for x in work.results)
+        return Call(work.op, operands, results)
     if isinstance(work, Bundle):
         last_block = work.last_block and renamed_kernel(work.last_block, new)
         return Bundle(tuple(_part(part, new) for part in work.parts), last_block)

@@ -58,7 +58,8 @@ def _open_bytes(graph: Graph) -> set[int]:
 
     It counts for a small share of its size, so that no sample gives it more than can be indexed.
     """
-    stored = (x for x in graph.nodes if isinstance(x.op, ops.Input | ops.MatMul | ops.Reduce))
+    kinds = ops.Input | ops.MatMul | ops.Reduce | ops.Scan | ops.LibraryOp
+    stored = (x for x in graph.nodes if isinstance(x.op, kinds))
     nodes = [x for x in (*stored, *graph.outputs) if x.type.is_open]
     shares = {x.type.size // UNSTORED_SHARE for x in graph.nodes if x.type.is_open}
     return {x.type.size * x.dtype.itemsize for x in nodes} | shares
