@@ -7,6 +7,7 @@ from functools import lru_cache
 from eqsat._core.gpu.functions import SHARED_DIVISION_INSTRUCTIONS, cuda_function, shares_divisor
 from eqsat._core.gpu.grid import register_limit, shared_bytes
 from eqsat._core.gpu.lanes import VECTOR_BYTES, Walk, varies
+from eqsat._core.gpu.scans import carry_dtype, step_dtype
 from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Index, Quotient
 from eqsat._core.ir.dtypes import DType
@@ -20,6 +21,7 @@ from eqsat._core.plan.kernel import (
     Kernel,
     Load,
     Lookup,
+    RowScan,
     Scalar,
     Select,
     Store,
@@ -37,6 +39,8 @@ L1_RESIDENT_BYTES = 32 * 1024  # What is this small and read again comes from L1
 L1_COPIES = 256  # Such data is still fetched once by each SM.
 COMBINE_TRIPS = 0.03  # One level of shuffles, in trips to DRAM.
 COMBINE_INSTRUCTIONS = 4
+BARRIER_LEVELS = 2  # A write to shared memory, two barriers and a read, in levels of shuffles.
+WIDE_CARRY_INSTRUCTIONS = 20  # Two conversions and an addition in float64.
 CLUSTER_TRIPS = 0.7  # A barrier among blocks with its fence, and a read of their shared memory.
 L1_TRIPS = 0.3
 L1_CYCLES = 4  # The least that one instruction takes, however narrow.
@@ -144,8 +148,14 @@ def _count_rows(counted: Features, kernel: Kernel, schedule: Rows) -> None:
             _count_steps(counted, loop.walk, steps, per_column, stores, _shares(sweep, loop.walk))
             _count_steps(counted, loop.walk, loop.steps / schedule.row_threads, (), folds)
             counted.instructions += steps * loop.walk.lanes * (len(sweep.reductions) + len(folds))
+            # No load starts ahead of the barrier of an earlier step's scan.
+            in_flight = 1 if sweep.scans and _warps_sharing_a_row(schedule) > 1 else loop.unroll
             if reads:
-                trips += wait * (1 if at_once else ceil_div(loop.steps, loop.unroll))
+                trips += wait * (1 if at_once else ceil_div(loop.steps, in_flight))
+            for scan in sweep.scans:
+                each, levels = _scan_step(scan, schedule, loop.steps)
+                counted.instructions += steps * each
+                trips += levels * COMBINE_TRIPS * ceil_div(loop.steps, in_flight)
             counted.registers = max(counted.registers, BASE_REGISTERS + min(loop.walk.lanes, 16))
     accumulators = len(kernel.reductions) * schedule.row_lanes
     levels = (schedule.column_threads * schedule.cluster).bit_length() - 1
@@ -155,10 +165,40 @@ def _count_rows(counted: Features, kernel: Kernel, schedule: Rows) -> None:
     )
     counted.trips = turns * max(trips, any(isinstance(x, Load | Lookup) for x in per_row))
     counted.registers += accumulators + resident_registers(kernel, schedule)
+    counted.registers += scan_registers(kernel, schedule)
     counted.registers += (schedule.row_lanes - 1) * max(map(_row_values, kernel.sweeps), default=0)
     allowed = register_limit(schedule.registers, schedule.threads)
     counted.registers = max(counted.registers, schedule.registers, allowed)
     counted.holds_rows = schedule.held or bool(kernel.folds)
+
+
+def _warps_sharing_a_row(schedule: Rows) -> int:
+    apart = schedule.row_threads if schedule.across else 1
+    return ceil_div(schedule.column_threads * min(apart, WARP), WARP)
+
+
+def _scan_step(scan: RowScan, schedule: Rows, steps: int) -> tuple[int, int]:
+    """The instructions that a step needs beyond its lanes, and the levels that it waits for."""
+    warps, rows, dtype = _warps_sharing_a_row(schedule), schedule.row_lanes, step_dtype(scan)
+    levels = (schedule.column_threads // warps).bit_length() - 1
+    if warps > 1:
+        is_serial = schedule.across and schedule.row_threads > 1
+        levels += BARRIER_LEVELS + (warps // 2 if is_serial else warps.bit_length())
+    widening = WIDE_CARRY_INSTRUCTIONS * (carry_dtype(scan, steps) is not dtype)
+    each = rows * (1 + levels * COMBINE_INSTRUCTIONS + widening)
+    return each * ceil_div(dtype.itemsize, 4), levels * (rows if warps > 1 else 1)
+
+
+def scan_registers(kernel: Kernel, schedule: Rows) -> int:
+    """Each scan of a sweep has all the lanes of a step, and a wide carry for each row."""
+    lanes, rows = schedule.lanes * schedule.row_lanes, schedule.row_lanes
+    return max(
+        (
+            sum(ceil_div(step_dtype(scan).itemsize, 4) * lanes + 2 * rows for scan in sweep.scans)
+            for sweep in (kernel.sweeps if kernel.scans else ())
+        ),
+        default=0,
+    )
 
 
 def _row_values(sweep: Sweep) -> int:
@@ -232,7 +272,7 @@ def _count_steps(
 def instructions(scalar: Scalar) -> int:
     if isinstance(scalar, Apply) and isinstance(scalar.op, Map):
         return cuda_function(scalar, False).instructions * (4 if scalar.dtype is DType.F64 else 1)
-    if isinstance(scalar, GroupReduce):
+    if isinstance(scalar, GroupReduce | RowScan):
         return 2
     return int(isinstance(scalar, Apply | Select | Lookup))
 
@@ -244,7 +284,11 @@ def _shares(sweep: Sweep, walk: Walk) -> dict[Scalar, float] | None:
     shares = dict.fromkeys(sweep.results, 1.0)
     for scalar in reversed(sweep.scalars):
         weights = [1.0] * len(scalar.operands)
-        if isinstance(scalar, Select) and not varies(side := walk.place(scalar.index)):
+        if (
+            isinstance(scalar, Select)
+            and not scalar.has_groups
+            and not varies(side := walk.place(scalar.index))
+        ):
             first = _share_of_zero(side)
             weights = [first, 1 - first]
         for operand, weight in zip(scalar.operands, weights, strict=True):

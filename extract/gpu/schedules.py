@@ -17,7 +17,7 @@ from eqsat._core.index.sizes import divides, gcd, is_open, typical
 from eqsat._core.plan.kernel import Buffer, Kernel, Load, Lookup, Scalar, Store, Sweep
 from eqsat._core.support.integers import ceil_div
 from eqsat.extract.gpu.device import Device
-from eqsat.extract.gpu.features import BASE_REGISTERS, resident_registers
+from eqsat.extract.gpu.features import BASE_REGISTERS, resident_registers, scan_registers
 
 BLOCK_THREADS = 256
 SHORT_ROW_STEPS = 8  # A row gets less than a warp only if that leaves a thread so few steps.
@@ -27,6 +27,9 @@ MINOR_ACCESS = 64  # What is read so many times over comes from cache, in any di
 MAX_TILE_SIDE = 8
 MAX_TILE_LANES = 128
 MAX_INTERLEAVED = 4
+# The threads of a scan wait for each other in every step, so longer steps are offered too: of up
+# to so many lanes, and across rows of up to so many columns.
+SCAN_LANES, SCAN_COLUMNS = 16, 8
 
 
 def schedules(kernel: Kernel, device: Device) -> Iterator[Schedule]:
@@ -45,15 +48,19 @@ def schedules(kernel: Kernel, device: Device) -> Iterator[Schedule]:
     if kernel.sweeps and innermost != {"r"}:
         for step in _column_vectors(kernel):
             yield from _along_rows(kernel, device, step)
+            if kernel.scans and 2 * step.lanes <= SCAN_LANES:
+                yield from _along_rows(kernel, device, replace(step, lanes=2 * step.lanes))
     if not kernel.sweeps or (kernel.rows != 1 and innermost != {"c"}):
         widest = Rows(row_lanes=gcd(_widest_lanes(kernel, "r"), kernel.rows))
         for step in dict.fromkeys([widest] if _is_wide(kernel, widest) else [widest, Rows()]):
             yield from _across_rows(kernel, device, step)
+            if kernel.scans and (lanes := min(SCAN_LANES // step.row_lanes, SCAN_COLUMNS)) > 1:
+                yield from _across_rows(kernel, device, replace(step, lanes=lanes))
     if len(innermost) > 1 and kernel.rows != 1:
         yield from _across_rows(kernel, device, _turning_tile(kernel))
     for step in _flat_tiles(kernel):
         yield from _along_rows(kernel, device, step)
-    if kernel.rows == len(kernel.sweeps) == 1 and not (kernel.reductions or kernel.row_stores):
+    if kernel.rows == len(kernel.sweeps) == 1 and not (kernel.needs_rows or kernel.row_stores):
         yield from _tiles(kernel, _block(device))
         for step in _deinterleaving(kernel):
             yield from _along_rows(kernel, device, step)
@@ -70,6 +77,8 @@ def _column_vectors(kernel: Kernel) -> list[Rows]:
     if _is_wide(kernel, widest):
         return [widest]
     found = [widest, Rows(lanes=gcd(widest.lanes, *columns)), Rows()]
+    if kernel.scans:  # A peeled head is taken last, and a scan needs it first.
+        return list(dict.fromkeys(found))
     for _, index in reversed(_swept(kernel)):  # Stores first, since only a load can be misaligned.
         start = index - variable("c", access.columns(index))
         is_aligned = all(divides(widest.lanes, k) for _, k in start.terms)
@@ -121,21 +130,21 @@ def _along_rows(kernel: Kernel, device: Device, step: Rows) -> Iterator[Rows]:
     rows = kernel.owned_rows if kernel.folds else kernel.rows // step.row_lanes
     if _is_open_map(kernel):
         options = [max(block, least)]
-    elif not (kernel.reductions or kernel.folds):
+    elif not (kernel.needs_rows or kernel.folds):
         options = [min(max(block, least), options[-1])]
     for threads in (threads for threads in options if threads >= least):
         for size in dict.fromkeys([block, device.max_block_threads if kernel.folds else block]):
             row_threads = max(min(size // threads, _round_up(rows)), WARP // threads, 1)
             schedule = replace(step, row_threads=row_threads, column_threads=threads)
             yield from _variants(kernel, device, schedule)
-        if kernel.reductions and threads >= block and not kernel.folds:
+        if kernel.reductions and threads >= block and not (kernel.folds or kernel.scans):
             yield from _clusters(kernel, device, replace(step, column_threads=threads), vectors)
 
 
 @lru_cache(1 << 8)
 def _is_open_map(kernel: Kernel) -> bool:
     """One long row with no reduction. The schedules of a large one serve a small one as well."""
-    is_flat = kernel.rows == len(kernel.sweeps) == 1 and not (kernel.reductions or kernel.folds)
+    is_flat = kernel.rows == len(kernel.sweeps) == 1 and not (kernel.needs_rows or kernel.folds)
     return is_flat and is_open(kernel.sweeps[0].columns)
 
 
@@ -190,6 +199,7 @@ def _held_if_it_fits(kernel: Kernel, device: Device, schedule: Rows) -> Rows:
         loads = max(len(kernel.inputs), *(len(sweep.loads) for sweep in kernel.sweeps))
         working = REGISTERS_PER_LOAD * loads + 4 * (schedule.row_lanes - 1)
         budget = BASE_REGISTERS + resident + max(working, _early_registers(kernel, held))
+        budget += scan_registers(kernel, held)
         if resident <= MAX_HELD_REGISTERS and budget * held.threads <= device.sm_registers:
             return replace(held, registers=budget)
     return schedule
@@ -215,6 +225,8 @@ def _variants(kernel: Kernel, device: Device, schedule: Rows) -> Iterator[Rows]:
         yield _held_if_it_fits(kernel, device, schedule)
 
     stored = max((x.columns for x in kernel.sweeps if x.stores), key=typical, default=0)
+    if any(sweep.stores and sweep.scans for sweep in kernel.sweeps):  # A carry stays in its block.
+        return
     reducing = [sweep for sweep in kernel.sweeps if sweep.reductions]
     # Every block would repeat the reductions, so they must be short and must store nothing.
     if not any(sweep.stores for sweep in reducing) and _longest(reducing) * 4 <= typical(stored):

@@ -30,6 +30,7 @@ _FLAGS = (
     "-fno-strict-aliasing",
     "-fno-exceptions",
 )
+_WAITING_CALLS = ("combine", "scan_step", "__syncthreads", "__shfl", "cluster_sync")
 
 
 class EmulatedModule:
@@ -75,11 +76,7 @@ class EmulatedModule:
 
 
 def _entry_point(launch: Launch) -> str:
-    cooperative = int(
-        any(
-            call in launch.source for call in ("combine", "__syncthreads", "__shfl", "cluster_sync")
-        )
-    )
+    cooperative = int(any(call in launch.source for call in _WAITING_CALLS))
     return (
         f'extern "C" const char* launch_{launch.name}'
         "(unsigned blocks, const emulator::Argument* arguments) {\n"

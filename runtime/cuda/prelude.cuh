@@ -337,6 +337,68 @@ DEVICE State combine_cluster(State state, Merge merge, u32 turn) {
   return state;
 }
 
+// Scans.
+
+// What a thread learns of its group: the merge of the states before its own, and of them all.
+template <class State> struct Prefix { State before, total; };
+
+// Widens a prefix to the threads that are less than END apart, from those less than START apart.
+template <int START, int END, class State, class Merge>
+DEVICE Prefix<State> shuffled_prefix(Prefix<State> own, Merge merge) {
+  UNROLLED for (int distance = START; distance < END; distance *= 2) {
+    const State other = shuffle_xor(own.total, distance);
+    if (threadIdx.x & distance) own.before = merge(other, own.before);
+    own.total = merge(other, own.total);
+  }
+  return own;
+}
+
+// As `combine`, with the same scratch space, but each thread also learns what came before it.
+template <int THREADS, int STRIDE, int COUNT, class State, class Merge>
+DEVICE Prefix<State> prefix(State state, State identity, Merge merge) {
+  constexpr int GROUP = STRIDE * COUNT;
+  const auto own = shuffled_prefix<STRIDE, (GROUP < 32 ? GROUP : 32)>(Prefix<State>{identity, state}, merge);
+  if constexpr (COUNT == 1 || GROUP <= 32) return own;
+  else {
+    Prefix<State> all{identity, identity};
+    if constexpr (STRIDE == 1) {  // Each warp scans the totals of all the warps.
+      constexpr int WARPS = GROUP / 32;
+      State* warps = (State*)scratch<sizeof(State) * THREADS / 32>();
+      if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = own.total;
+      __syncthreads();
+      all.total = warps[threadIdx.x / GROUP * WARPS + threadIdx.x % WARPS];
+      __syncthreads();
+      all = shuffled_prefix<1, WARPS>(all, merge);
+      all.before = shuffle_xor(all.before, (threadIdx.x ^ threadIdx.x / 32) % WARPS);  // This warp's.
+    } else {
+      constexpr int APART = STRIDE > 32 ? STRIDE : 32;
+      State* threads = (State*)scratch<sizeof(State) * THREADS>();
+      threads[threadIdx.x] = own.total;
+      __syncthreads();
+      const State* group = threads + threadIdx.x / GROUP * GROUP + threadIdx.x % APART;
+      _Pragma("unroll 8") for (int i = 0; i < GROUP; i += APART) {
+        if (i == threadIdx.x % GROUP / APART * APART) all.before = all.total;
+        all.total = merge(all.total, group[i]);
+      }
+      __syncthreads();
+    }
+    return {merge(all.before, own.before), all.total};
+  }
+}
+
+// Turns the lanes of one step into running values. Lane `j` belongs to row `j % ROWS`, whose
+// earlier steps have gone into its `carry`. That may be of a wider type, with a merge of its own.
+template <int THREADS, int STRIDE, int COUNT, class State, int N, class Carry, int ROWS, class Merge, class WideMerge>
+DEVICE void scan_step(State (&lanes)[N], Carry (&carry)[ROWS], State identity, Merge merge, WideMerge wide_merge) {
+  UNROLLED for (int j = ROWS; j < N; j++) lanes[j] = merge(lanes[j - ROWS], lanes[j]);
+  UNROLLED for (int row = 0; row < ROWS; row++) {
+    const auto group = prefix<THREADS, STRIDE, COUNT>(lanes[N - ROWS + row], identity, merge);
+    const State start = COUNT == 1 ? State(carry[row]) : merge(State(carry[row]), group.before);
+    carry[row] = wide_merge(carry[row], Carry(group.total));
+    UNROLLED for (int j = row; j < N; j += ROWS) lanes[j] = merge(start, lanes[j]);
+  }
+}
+
 // True in the one block that arrives last, which then sees all that the others have stored.
 // The count wraps round to 0, so it is ready for the next launch.
 DEVICE bool is_last_block(u32* arrived, u32 blocks) {

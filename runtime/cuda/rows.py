@@ -9,6 +9,7 @@ from eqsat._core.index.proofs import at_least, less
 from eqsat._core.index.sizes import is_open
 from eqsat._core.plan.kernel import Kernel, Load, Store, Sweep
 from eqsat.runtime.cuda.folds import ColumnFold, RowFold
+from eqsat.runtime.cuda.scans import Scanner
 from eqsat.runtime.cuda.scope import Scope, position
 
 
@@ -90,6 +91,7 @@ class RowsWriter:
             if not scalar.per_column:
                 self._row.value(scalar)
         folds = [RowFold(self._row, each, self._schedule, loops[0]) for each in sweep.reductions]
+        scanners = [Scanner(self._row, each, self._schedule, loops[0]) for each in sweep.scans]
         for loop in loops:
             held = {load: self._held.get((load, loop.walk), []) for load in sweep.loads}
             whole = any(held.values()) or any(store.sharing.fold for store in sweep.stores)
@@ -101,6 +103,9 @@ class RowsWriter:
                         self._out.line(f"{pack} = opaque({pack});")
                     if packs:
                         scope.unpack(load, packs)
+                # Even where a select leaves a scan unread, its carry must take in these columns.
+                for scanner in scanners:
+                    scanner.step(scope, guards)
                 for fold in folds:
                     fold.step(scope, guards)
                 for store in sweep.stores:

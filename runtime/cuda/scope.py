@@ -181,7 +181,7 @@ class Scope:
                 first, second = (operand.to(dtype) for operand in operands)
                 test = _is_zero(self.out, self.walk.place(scalar.index))
                 return self._define(f"{test} ? {first} : {second}", dtype, True)
-        raise AssertionError("a reduction is used before its sweep")
+        raise AssertionError("a reduction or a scan is used before its turn")
 
     def _apply(self, scalar: Apply, operands: list[CudaValue]) -> CudaValue:
         op, by_lane = scalar.op, any(operand.by_lane for operand in operands)

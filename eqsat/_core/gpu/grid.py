@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from eqsat._core.gpu.scans import step_dtype
 from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Variable
 from eqsat._core.index.proofs import less
@@ -85,14 +86,16 @@ def shared_bytes(segments: Iterable[Segment], has_last_block: bool = False) -> i
 
 
 def _scratch_sizes(kernel: Kernel, schedule: Rows) -> Iterator[int]:
-    """As `combine` in the prelude asks for them: a state for each warp, or for each thread."""
+    """As the prelude's `combine` and `prefix` ask: a state for each warp, or for each thread."""
     rows, columns = schedule.row_threads, schedule.column_threads
+    apart = rows if schedule.across else 1
     combines = []  # The bytes of a state, and the stride and the count of the threads.
     for reduction in kernel.reductions:
         state = reduction.operands[0].dtype.compute.itemsize
         if reduction.kind.finds_position:
             state = 2 * max(state, index_bytes(kernel))
-        combines.append((state, rows if schedule.across else 1, columns))
+        combines.append((state, apart, columns))
+    combines += [(step_dtype(scan).itemsize, apart, columns) for scan in kernel.scans]
     combines += [(store.value.dtype.compute.itemsize, columns, rows) for store in kernel.folds]
     for x in kernel.scalars if kernel.group > 1 else ():
         if isinstance(x, GroupReduce):

@@ -82,7 +82,7 @@ def _ranges(of: Dimension, kernels: Sequence[Kernel]) -> Ranges:
     held = (x for kernel in kernels if kernel.reread or kernel.folds for x in kernel.sweeps)
     if of in dimensions_in(*(sweep.columns for sweep in held)):
         return HELD_ROW
-    reduced = (x.columns for kernel in kernels for x in kernel.reductions)
+    reduced = (x.columns for kernel in kernels for x in kernel.reductions + kernel.scans)
     return REDUCED_ROW if of in dimensions_in(*reduced) else OTHER
 
 
