@@ -16,7 +16,7 @@ import numpy as np
 from eqsat.runtime.cuda import backend, blas, cublas, timing, uploads
 from tests import simulated_gpu as gpu
 
-__all__ = ["asarray", "cuda", "from_dlpack", "lib", "matmul", "ndarray", "zeros"]
+__all__ = ["argsort", "asarray", "cuda", "from_dlpack", "lib", "matmul", "ndarray", "zeros"]
 __version__ = "14.0.0"
 
 _local = threading.local()
@@ -200,6 +200,12 @@ def matmul(x1, x2):
     new = ndarray((np.empty(x1.shape, bool) @ np.empty(x2.shape, bool)).shape, x1.dtype)
     a, b, result = x1._array, x2._array, new._array
     gpu.submit(_stream(), "cupy_matmul", lambda: np.copyto(result, a @ b))
+    return new
+
+
+def argsort(a):
+    new = ndarray(a.shape, np.int64)
+    gpu.argsort(a.data.ptr, a.shape, a.dtype, new.data.ptr, _stream())
     return new
 
 

@@ -57,7 +57,7 @@ def compiled(source, architecture="sm_90"):
     nvrtc.nvrtcDestroyProgram(program)
 
     reports = re.findall(
-        r"properties for (kernel\d+)\D+(\d+) bytes stack frame.*?Used (\d+) registers"
+        r"properties for (\w+)\D+(\d+) bytes stack frame.*?Used (\d+) registers"
         r"(?:[^\n]*?(\d+) bytes smem)?",
         log.decode(),
         re.DOTALL,

@@ -103,7 +103,11 @@ def _connect():
     for module in driver, runtime:
         for name in module.__pyx_capi__.keys() & _FUNCTIONS.keys():
             _replace(module, name, _FUNCTIONS[name])
-    from cupy.cuda import compiler
+    import cupy
+    from cupy.cuda import compiler, thrust
+
+    def argsort(dtype, order, keys, segments, shape):
+        gpu.argsort(keys, shape, dtype, order, cupy.cuda.get_current_stream().ptr)
 
     def compile_and_note(source, *options):
         binary, names = compile_for_real(source, *options)
@@ -112,6 +116,7 @@ def _connect():
         return binary, names
 
     compile_for_real, compiler.compile_using_nvrtc = compiler.compile_using_nvrtc, compile_and_note
+    thrust.argsort = argsort
     real, cublas.library = cublas.library, lambda: gpu.CUBLAS
     return real
 

@@ -222,6 +222,18 @@ def _emulated(source, name, threads):
     return EmulatedModule(source, [kernel]), kernel, widths
 
 
+def argsort(keys, shape, dtype, order, stream):
+    """In the place of Thrust's kernels, which CuPy has only as machine code."""
+
+    def array(address, dtype):
+        memory = (ctypes.c_char * _on_this_gpu(address)).from_address(address)
+        return np.ndarray(shape, dtype, memory)
+
+    assert not streamIsCapturing(stream), "a graph would use the freed temporaries of a sort"
+    source, target = array(keys, dtype), array(order, np.int64)
+    submit(stream, "argsort", lambda: np.copyto(target, np.argsort(source, kind="stable")))
+
+
 class Cublas:
     """By its manual. Each function returns a status, and 0 is success."""
 

@@ -31,6 +31,7 @@ from eqsat._core.plan.plan import Copy, Segment
 from eqsat._core.plan.products import Gemm
 from eqsat._core.support.integers import ceil_div
 from eqsat.extract.fusion.traffic import bytes_read, compulsory_bytes
+from eqsat.extract.gpu.calls import launches_and_bytes
 from eqsat.extract.gpu.traffic import SECTOR_BYTES, warp_request
 
 # Assumed figures.
@@ -74,7 +75,8 @@ def of_call(work: Gemm | Call | Copy) -> Features:
     if isinstance(work, Copy):
         return Features(compulsory_bytes=2 * work.source.bytes)
     if isinstance(work, Call):
-        return Features(compulsory_bytes=sum(b.bytes for b in (*work.inputs, *work.outputs)))
+        launches, moved_bytes = launches_and_bytes(work)
+        return Features(launches=launches, compulsory_bytes=moved_bytes)
     is_half = work.a.buffer.dtype.is_half
     return Features(
         launches=work.calls,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from eqsat._core.gpu.calls import method_of
 from eqsat._core.gpu.grid import can_launch
 from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.ir.dtypes import Array, DType, Shape
@@ -15,6 +16,7 @@ from eqsat._core.support.cache import cached
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime._executor import Action, Memory
 from eqsat.runtime.cuda import blas
+from eqsat.runtime.cuda.calls import Caller
 from eqsat.runtime.cuda.codegen import COMPILE_OPTIONS, Function, Launch, generate, module_source
 from eqsat.runtime.cuda.cublas import Handle, handle_of
 from eqsat.runtime.cuda.detection import current_gpu, gpu_capability, gpu_name, require_gpu
@@ -45,6 +47,7 @@ class CudaProcessor:
     def __init__(self) -> None:
         self._cupy, self._gpu = require_gpu(), current_gpu()
         self._cublas: Handle | None = None  # It is loaded for the first product that suits it.
+        self._caller = Caller()
         self.stream = self._cupy.cuda.get_current_stream
 
     def empty(self, shape: Shape, dtype: DType) -> Any:
@@ -97,17 +100,26 @@ class CudaProcessor:
         return lambda memory: blas.multiply_in_cublas(handle, self.stream().ptr, product, memory)
 
     def caller(self, call: Call) -> Action:
-        raise EqsatError(f"{call.op} does not run on a GPU")
+        return self._caller.action(self, call)
+
+    def argsort(self, keys: Any) -> Any:
+        return self._cupy.argsort(keys)
 
     def sequence(
         self, works: Sequence[Work], actions: Sequence[Action], varying: Sequence[Buffer]
     ) -> Action:
         commands, moving = [], frozenset(varying)
         for action, work in zip(actions, works, strict=True):
-            # CuPy's `matmul` frees its temporaries, which a graph would go on using.
-            can_capture = not isinstance(work, Gemm) or blas.suits_cublas(work)
-            commands.append(Command(action, moving & {*work.inputs, *work.outputs}, can_capture))
+            touched = moving & {*work.inputs, *work.outputs}
+            commands.append(Command(action, touched, _can_capture(work)))
         return replayed(self._cupy, commands)
+
+
+def _can_capture(work: Work) -> bool:
+    if isinstance(work, Call):
+        return method_of(work).can_capture
+    # CuPy's `matmul` frees its temporaries, which a graph would go on using.
+    return not isinstance(work, Gemm) or blas.suits_cublas(work)
 
 
 class CudaMachine(CudaProcessor):

@@ -13,11 +13,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from eqsat._core.ir.dtypes import Array
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.plan import Plan, Step
 from eqsat._core.support.cache import cached
 from eqsat._core.support.errors import EqsatError
 from eqsat.runtime._executor import Action
 from eqsat.runtime._host import HostMemory
+from eqsat.runtime.cuda.calls import Caller
 from eqsat.runtime.cuda.codegen import Function, Launch, generate, module_source, resource
 
 _FLAGS = (
@@ -86,6 +91,15 @@ def _entry_point(launch: Launch) -> str:
 
 
 class EmulatedProcessor(HostMemory):
+    def __init__(self) -> None:
+        self._caller = Caller()
+
+    def caller(self, call: Call) -> Action:
+        return self._caller.action(self, call)
+
+    def argsort(self, keys: Array) -> Array:
+        return np.argsort(keys, kind="stable")
+
     def load(self, launches: Mapping[Any, Launch]) -> dict[Any, Function]:
         """Compiles them as one module, which lives as long as any of its functions."""
         module = EmulatedModule(module_source(launches), launches.values())
@@ -94,8 +108,9 @@ class EmulatedProcessor(HostMemory):
 
 class EmulatedMachine(EmulatedProcessor):
     def __init__(self, plan: Plan) -> None:
+        super().__init__()
         self._launches = generate(plan)
-        self._functions = self.load(self._launches)
+        self._functions = self.load(self._launches) if plan.launches else {}
 
     def launcher(self, step: Step) -> Action:
         launch, function = self._launches[step.work], self._functions[step.work]

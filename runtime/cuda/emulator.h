@@ -198,6 +198,8 @@ static uint32_t atomicInc(uint32_t* count, uint32_t limit) {
   return old;
 }
 
+template <class T> static void atomicAdd(T* total, T value) { *total += value; }
+
 static float flushed(float x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 static float flushing_exp2(float x) { return flushed(exp2f(x)); }
 static float flushing_reciprocal(float x) { return flushed(1 / flushed(x)); }

@@ -9,6 +9,7 @@ from eqsat._core.index.sizes import Dimension
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Shaped
 from eqsat._core.plan.plan import Plan, Work
 from eqsat._core.plan.products import Gemm, MatrixView
@@ -83,6 +84,10 @@ class _SizedExecutor(Executor):
 
 
 def _with_known_shapes(work: Work, sized: Substitution) -> Work:
+    if isinstance(work, Call):
+        operands = tuple(x._replace(shape=sized(x.shape)) for x in work.operands)
+        results = tuple(x and x._replace(shape=sized(x.shape)) for x in work.results)
+        return Call(sized(work.op), operands, results)
     if not isinstance(work, Gemm):
         return work
     return Gemm(
