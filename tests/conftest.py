@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from eqsat import _optimizer, _stored
 from eqsat._cli.commands import main
+from eqsat.runtime.cuda.detection import require_gpu
+from tests import fake_cupy
 from tests.helpers import SOFTMAX
 
 settings.register_profile(
@@ -32,6 +34,13 @@ def searches(monkeypatch):
     for module in _optimizer, _stored:  # The second searches for open dimensions.
         monkeypatch.setattr(module, "search", lambda g, *rest: seen.append(g) or search(g, *rest))
     return seen
+
+
+@pytest.fixture
+def cupy(request, monkeypatch):
+    """On the simulated GPUs, unless the test asks for a real one."""
+    is_real = getattr(request, "param", None) == "real"
+    return require_gpu() if is_real else fake_cupy.install(monkeypatch)
 
 
 @pytest.fixture

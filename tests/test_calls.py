@@ -24,7 +24,7 @@ from eqsat.runtime._arena import arena_of
 from eqsat.runtime._executor import Executor
 from eqsat.runtime.cuda import blas, streams
 from eqsat.runtime.cuda.backend import CudaMachine
-from eqsat.runtime.cuda.detection import gpu_name, require_gpu
+from eqsat.runtime.cuda.detection import gpu_name
 from eqsat.runtime.cuda.streams import lent, on_stream
 from tests import fake_cupy
 from tests import simulated_gpu as gpu
@@ -33,12 +33,6 @@ from tests.helpers import BACKENDS, graph_of, planned, tensor
 X = np.arange(64, dtype=np.float32)
 HAS_REAL_GPU = bool(gpu_name()) and "tests.real_cupy" not in sys.modules
 on_any_gpu = pytest.mark.parametrize("cupy", ["simulated"] + ["real"] * HAS_REAL_GPU, indirect=True)
-
-
-@pytest.fixture
-def cupy(request, monkeypatch):
-    is_real = getattr(request, "param", None) == "real"
-    return require_gpu() if is_real else fake_cupy.install(monkeypatch)
 
 
 @functools.cache

@@ -18,13 +18,13 @@ from eqsat._settings import profile
 from eqsat.extract._targets import pricer_for
 from eqsat.runtime.cuda.backend import CudaProcessor
 from eqsat.runtime.cuda.calls import Caller
+from eqsat.runtime.cuda.codegen import module_source
 from eqsat.runtime.cuda.emulate import EmulatedProcessor
 from tests import simulated_gpu as gpu
 from tests.helpers import graph_of, model_of, planned, tensor
+from tests.machine_code import compiled
 from tests.open_gpu_helpers import M, N, on, planned_at
-from tests.test_calls import HAS_REAL_GPU, cupy, on_any_gpu, queued  # noqa: F401
-
-# ruff: noqa: F811
+from tests.test_calls import HAS_REAL_GPU, on_any_gpu, queued
 
 LONG, MANY = MAX_PAIRWISE_ROW + 3, MAX_PAIRWISE_UPDATES + 237
 
@@ -140,9 +140,6 @@ def test_a_call_is_priced_by_its_passes_over_memory():
 
 @pytest.mark.slow
 def test_the_kernels_compile_with_no_spills(monkeypatch):
-    from eqsat.runtime.cuda.codegen import module_source
-    from tests.machine_code import compiled
-
     def load(self, launches):
         codes = compiled(module_source(launches))
         assert all(not codes[name].local_bytes for name in launches)
@@ -212,7 +209,7 @@ def test_a_user_may_capture_short_sorts_and_is_told_of_long_ones(cupy):
         recording.launch()
         np.testing.assert_array_equal(y.get(), expected_sums(hosts[0]))
         stream.begin_capture()
-        with pytest.raises(EqsatError, match="argsort.* cannot be captured.*CuPy's sort"):
+        with pytest.raises(EqsatError, match=r"argsort.* cannot be captured.*CuPy's sort"):
             programs[1](long)
         stream.end_capture()
 
@@ -235,7 +232,7 @@ def test_onnxruntime_runs_between_kernels_on_any_stream_and_is_never_captured(cu
             np.testing.assert_allclose(y.get(), 2 * np.logaddexp(0, -x - turn), 1e-5)
             assert shape.tolist() == [3, 8]
         stream.begin_capture()
-        with pytest.raises(EqsatError, match="softplus.* cannot be captured.*on the host"):
+        with pytest.raises(EqsatError, match=r"softplus.* cannot be captured.*on the host"):
             program(there)
         stream.end_capture()
 

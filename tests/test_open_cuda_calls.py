@@ -5,18 +5,11 @@ import gc
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from eqsat._core.ir import builder as b
-from tests import fake_cupy
 from tests import simulated_gpu as gpu
 from tests.helpers import graph_of, tensor
 from tests.open_gpu_helpers import M, at_sizes, on, planned_at
-
-
-@pytest.fixture
-def cupy(monkeypatch):
-    return fake_cupy.install(monkeypatch)
 
 
 @functools.cache

@@ -33,9 +33,7 @@ def launches_and_bytes(call: Call) -> tuple[int, int]:
     if count == length:  # A radix sort, by a byte in each pass.
         passes, element_bytes = key_bytes, key_bytes + ORDER_BYTES
     else:  # A merge sort of all the rows together.
-        passes, element_bytes = (
-            1 + (count // BLOCK_SORTED).bit_length(),
-            key_bytes + 2 * ORDER_BYTES,
-        )
+        passes = 1 + (count // BLOCK_SORTED).bit_length()
+        element_bytes = key_bytes + 2 * ORDER_BYTES
     passes += 2  # One makes the keys, and one the positions.
     return launches + passes, moved + 2 * passes * count * element_bytes

@@ -43,18 +43,17 @@ class Caller:
         self._modules: dict[str, dict[str, _Kernel]] = {}  # By their source.
 
     def action(self, processor: Sorter, call: Call) -> Action:
+        method = method_of(call)
         if isinstance(call.op, Sort):
             source = _sort_source(call.op, call.operands[0].buffer.dtype)
             run = partial(_sort, processor, call, self._kernels(processor, source, *_SORT_KERNELS))
         elif isinstance(call.op, Scatter):
-            names = (
-                ("scatter_atomically",) if method_of(call) is Method.ATOMIC else _SCATTER_KERNELS
-            )
+            names = ("scatter_atomically",) if method is Method.ATOMIC else _SCATTER_KERNELS
             kernels = self._kernels(processor, _scatter_source(call.op, call), *names)
             run = partial(_scatter, processor, call, kernels)
         else:
             run = partial(_on_host, processor, call)
-        return run if method_of(call).can_capture else partial(_uncaptured, processor, call, run)
+        return run if method.can_capture else partial(_uncaptured, processor, call, run)
 
     def _kernels(self, processor: Sorter, source: str, *names: str) -> dict[str, _Kernel]:
         if source not in self._modules:

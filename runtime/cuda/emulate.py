@@ -69,15 +69,20 @@ class EmulatedModule:
 
     def launch(self, launch: Launch, blocks: int, arguments: Sequence[Any]) -> None:
         """The arguments are its arrays, and then its parameters."""
-        arrays, parameters = arguments[: len(launch.arguments)], arguments[len(launch.arguments) :]
-        words = [word for array in arrays for word in (array.ctypes.data, array.nbytes)]
-        words += [word for parameter in parameters for word in (int(parameter), 0)]
+        words = [word for argument in arguments for word in _words(argument)]
         entry = self._library[f"launch_{launch.name}"]
         entry.restype = ctypes.c_char_p
         with self._lock:
             fault = entry(ctypes.c_uint(blocks), (ctypes.c_uint64 * len(words))(*words))
         if fault:
             raise RuntimeError(f"in {launch.name}, {fault.decode()}")
+
+
+def _words(argument: Any) -> tuple[int, int]:
+    """As the emulator's `Argument`."""
+    if isinstance(argument, int | np.integer):
+        return int(argument), 0
+    return argument.ctypes.data, argument.nbytes
 
 
 def _entry_point(launch: Launch) -> str:
