@@ -49,8 +49,20 @@ class Split:
         return self.outer, self.part_length if is_open(needed) else needed, self.inner
 
     @property
+    def padded(self) -> Shape:
+        return self.outer, self.parts * self.part_length, self.inner
+
+    @property
     def used(self) -> Ranges:
-        return whole((self.outer, self.parts * self.part_length, self.inner))
+        return whole(self.padded)
+
+    @property
+    def unpadded(self) -> Ranges:
+        return whole(self.whole)
+
+    @property
+    def each_part(self) -> Ranges:
+        return whole((self.outer, self.parts, 1, self.inner))
 
     @property
     def cut(self) -> Shape:

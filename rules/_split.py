@@ -1,4 +1,4 @@
-"""Split reductions: a long reduction is a reduction of partial reductions.
+"""Split reductions and scans: a long reduction is a reduction of partial reductions.
 
 The partials are an ordinary tensor, so fusion treats them as it does any other, and they are
 combined in a fixed order, with no atomics.
@@ -12,20 +12,23 @@ from eqsat._core.egraph.rule import Equation, Group, Mark, Rule, Stage, equal
 from eqsat._core.egraph.symbols import computed, each
 from eqsat._core.egraph.terms import (
     Tensor,
+    apply,
     both,
     carried_as,
     concat,
     fill,
     having,
     load,
+    scan,
     store,
     widened,
 )
 from eqsat._core.index.access import Access
-from eqsat._core.ir.ops import Axes
+from eqsat._core.ir.ops import Axes, Scan
 from eqsat._core.ir.reductions import Reduction
 from eqsat.rules import _states
 from eqsat.rules._parts import AMONG_PARTS, WITHIN_PART, Split, folding, splits, splits_of_rows
+from eqsat.rules._reductions import merge
 
 rule = Group("split", Stage.ONCE)
 
@@ -68,6 +71,19 @@ def split_beside_rows(
     folded = store(load(widened(x), a), split.by_part, partials, folding(kind, split))
     combined = both(partials, folded).reduce(kind, AMONG_PARTS).reshape(whole.shape)
     return equal(whole, carried_as(combined, x.dtype), given=having(x, IN_ROWS, a))
+
+
+@rule(Mark.REORDERING)
+def split_scan(x: Tensor, op: Scan, factors: Factors) -> Equation:
+    """Each part is scanned by itself, and merged with the total of the parts before it."""
+    split = each(splits(x.shape, (op.axis,), factors))
+    parts = in_parts(x, op.kind, split)
+    start = fill(identity(op.kind, parts.dtype), split.one_per_row)
+    earlier = concat(start, parts.reduce(op.kind, WITHIN_PART), 1).slice(split.each_part)
+    offsets = scan(earlier, op.kind, *AMONG_PARTS).broadcast(split.cut)
+    running = apply(merge(op.kind), offsets, scan(parts, op.kind, *WITHIN_PART))
+    unpadded = running.reshape(split.padded).slice(split.unpadded).reshape(x.shape)
+    return equal(apply(op, x), carried_as(unpadded, x.dtype))
 
 
 identity = computed(Reduction.identity)

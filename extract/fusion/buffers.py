@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from eqsat._core.egraph.snapshot import ENode, Snapshot
 from eqsat._core.ir.graph import Graph, Node
-from eqsat._core.ir.ops import LibraryOp, MatMul
+from eqsat._core.ir.ops import Foreign, MatMul, Scatter
 from eqsat._core.plan.kernel import Buffer, Shaped
 from eqsat._core.support.dag import reached_in_turn, strongly_connected
 from eqsat.extract.fusion.unfused import foreign_calls
@@ -46,11 +46,13 @@ class Buffers:
             for node in graph.nodes
             for buffer in {self.of_node[x] for x in node.operands} - {self.of_node[node]}
         )
-        self.products = self._made_by("MatMul") - self.sources
+        # Those that only the library can make. The others are also sums, which kernels can make.
+        self.products = self._made_by("MatMul") - self.sources - self._sums()
         multiplied = self._read_by("MatMul")
         views = [e for b in multiplied for e, _ in self.derivations[b] if e.head == "Strided"]
-        operands = (x for n in graph.nodes if isinstance(n.op, MatMul) for x in n.operands)
-        called = [node for node in graph.nodes if isinstance(node.op, LibraryOp)]
+        products = (n for n in graph.nodes if isinstance(n.op, MatMul))
+        operands = (x for n in products if self.of_node[n] in self.products for x in n.operands)
+        called = [node for node in graph.nodes if isinstance(node.op, Scatter | Foreign)]
         # These are in memory whatever we choose, so reading them adds no kernel.
         self.always_stored = {
             *self.sources,
@@ -64,8 +66,8 @@ class Buffers:
         self.worth_storing = (
             self.always_stored
             | self.reductions
-            | self._made_by("Scan")
-            | self.products
+            | self._made_by("Scan", "Sort", "MatMul")
+            | self._read_by("Sort")
             | multiplied
             | {source for view in views for source in self.operands(view)}
             | (
@@ -89,6 +91,14 @@ class Buffers:
             if node.type.size <= data:
                 found.setdefault(self.tensors[number].buffer, node)
         return found
+
+    def _sums(self) -> set[Buffer]:
+        """The results of reductions, and their casts."""
+        return self.reductions | {
+            buffer
+            for buffer, found in self.derivations.items()
+            if any(e.head == "Cast" and self.operands(e)[0] in self.reductions for e, _ in found)
+        }
 
     def _made_by(self, *heads: str) -> set[Buffer]:
         return {

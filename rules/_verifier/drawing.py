@@ -189,6 +189,14 @@ class Drawing:
         kinds = [kind for kind in REDUCTIONS if x.dtype in kind.accepts]
         return ops.Reduce(self.random.choice(kinds), self.axes(len(x.shape)))
 
+    def scan(self, x: TensorType) -> ops.Scan:
+        kinds = [kind for kind in REDUCTIONS if x.dtype in kind.accepts and not kind.finds_position]
+        return ops.Scan(self.random.choice(kinds), self.axis(len(x.shape)))
+
+    def sort(self, shape: Shape) -> ops.Sort:
+        count = shape[-1] if self.chance(0.7) else self.part(shape[-1])
+        return ops.Sort(count, descending=self.chance(0.5), finds_position=self.chance(0.5))
+
     def view(self, kind: type[ops.Op], shape: Shape) -> ops.View | ops.Reshape:
         match kind:
             case ops.Transpose:

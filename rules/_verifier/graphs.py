@@ -3,12 +3,15 @@
 import math
 from collections.abc import Sequence
 from random import Random
+from string import ascii_lowercase
 
 import numpy as np
 
+from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import typical
 from eqsat._core.ir import builder as b
-from eqsat._core.ir import composites
+from eqsat._core.ir import composites, indexing
+from eqsat._core.ir.contractions import einsum
 from eqsat._core.ir.dtypes import Array, DType, Shape, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.ops import Broadcast, Cast, Movement, Reshape, Slice, Transpose, resized
@@ -208,6 +211,71 @@ class Steps:
         values = [self.random.randint(0, 3) for _ in range(math.prod(shape))]
         return b.constant(convert(np.reshape(values, shape), x.dtype))
 
+    def scan(self, x: Node) -> Node:
+        kind = self.random.choice([SUM, MAX, MIN] + [PROD] * x.dtype.is_integer)
+        axis, rounds = self.axis(x), kind.rounds(x.dtype)
+        terms = b.widened(x) if rounds else x
+        y = b.scan(
+            kind,
+            terms,
+            axis,
+            exclusive=self.chance(0.2) and not kind.selects,
+            reverse=self.chance(0.2),
+        )
+        # As in `reduce`, a float sum is scaled down, to stay within the range of its type.
+        return b.carried_as(b.apply("div", y, x.shape[axis]), x.dtype) if rounds else y
+
+    def places(self, shape: Sequence[int], size: int) -> Node:
+        """Positions in an axis of that size, which only a call decides. Many are repeated."""
+        drawn = self.fresh(self.random.choice([DType.I64, DType.I32]), shape)
+        return b.apply("fmod", drawn, size)
+
+    def gather_along(self, x: Node) -> Node | None:
+        if x.shape[axis := self.axis(x)] == 0:
+            return None
+        shape = resized(x.shape, axis, self.random.choice(SIZES[:7]))
+        return indexing.take_along_axis(x, self.places(shape, x.shape[axis]), axis)
+
+    def scatter(self, x: Node) -> Node | None:
+        if x.shape[axis := self.axis(x)] == 0:
+            return None
+        kind = self.random.choice([None, SUM, MAX, MIN] + [PROD] * x.dtype.is_integer)
+        updates = self.like(x, resized(x.shape, axis, self.random.choice(SIZES[:7])))
+        if self.chance(0.5):
+            places = self.places(updates.shape, x.shape[axis])
+            return indexing.scatter_along_axis(x, places, updates, axis, kind)
+        places = self.places([updates.shape[axis]], x.shape[axis])
+        return indexing.scatter(x, places, updates, axis, kind)
+
+    def assignment(self, x: Node) -> Node | None:
+        match self.slice(x):
+            case Node(Slice(ranges)) as part:
+                return indexing.with_slice(x, dict(enumerate(ranges)), self.like(x, part.shape))
+        return None
+
+    def sort(self, x: Node) -> Node:
+        """Rounding may swap near ties, which changes the values little but the positions much."""
+        axis, descending = self.axis(x), self.chance(0.5)
+        count = 1 if self.chance(0.3) and at_least(x.shape[axis], 1) else None
+        if is_exact(x) and self.chance(0.5):
+            self.values.append(indexing.argsort(x, axis, descending, count))
+            if self.chance(0.6):
+                return self.values[-1]
+        y = indexing.sort(x, axis, descending, count)
+        return self.slice(y) if self.chance(0.5) else y
+
+    def einsum(self, x: Node) -> Node | None:
+        """With another tensor that shares some of its axes, and has one of its own."""
+        shared = self.random.sample(range(x.rank), self.random.randint(1, x.rank))
+        summed = [axis for axis in shared if self.chance(0.6)]
+        if x.dtype.is_half or typical(math.prod(x.shape[axis] for axis in summed)) > 33:
+            return None
+        other = self.like(x, [*(x.shape[axis] for axis in shared), self.random.choice(SIZES[:8])])
+        kept = [axis for axis in range(x.rank + 1) if axis not in summed]
+        axes = range(x.rank), [*shared, x.rank], self.random.sample(kept, len(kept))
+        first, second, result = ("".join(ascii_lowercase[a] for a in own) for own in axes)
+        return einsum(f"{first},{second}->{result}", x, other)
+
     def variance(self, x: Node) -> Node | None:
         if not x.dtype.is_float:
             return None
@@ -224,7 +292,7 @@ ANY_RANK = """unary binary binary binary where cast reshape reshape transpose tr
     chain unchanged with_itself with_itself"""
 WITH_AXES = """slice slice concat concat roll pad gather reduce reduce reduce
     reduce_and_broadcast_back reduce_and_broadcast_back softmax variance position logical matmul
-    group_scale"""
+    group_scale scan scan gather_along scatter assignment sort einsum"""
 
 
 def is_small(x: Node) -> bool:

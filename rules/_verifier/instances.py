@@ -189,6 +189,13 @@ class _Attempt:
         kind, symbol = _KINDS[str(term._head)], term._attributes[0]
         if kind in (ops.Map, ops.Concat, ops.MatMul, ops.Convolution, ops.Gather):
             op, operands = getattr(self, f"_{kind.__name__.lower()}")(term, wish, firm)
+        elif kind is ops.GatherAlong:
+            op, operands = self._gather_along(term, wish)
+        elif kind in (ops.Scan, ops.Sort):
+            x = self._build(term._operands[0], wish, firm)
+            _require(x.rank)
+            drawn = self._draw.scan(x.type) if kind is ops.Scan else self._draw.sort(x.shape)
+            op, operands = self._bind(symbol, drawn), [x]
         elif term._operands:
             op, operands = self._unary(term, kind, wish, firm)
         else:
@@ -310,6 +317,15 @@ class _Attempt:
         pairs = zip(term._operands, shapes, strict=True)
         built = [self._build(x, TensorType(wish.dtype, shape), True) for x, shape in pairs]
         return self._bind(term._attributes[0], op), built
+
+    def _gather_along(self, term: Term, wish: TensorType) -> tuple[ops.Op, list[Node]]:
+        draw, (table, picks) = self._draw, term._operands
+        x = self._build(table, wish)
+        op = self._bind(term._attributes[0], ops.GatherAlong(draw.axis(x.rank)))
+        _require(op.axis < x.rank and at_least(x.type.size, 1))
+        shape = ops.resized(x.shape, op.axis, draw.size())
+        dtype = draw.random.choice([DType.I64, DType.I32])
+        return op, [x, self._build(picks, TensorType(dtype, shape), True)]
 
     def _gather(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
         draw, (table, picks) = self._draw, term._operands

@@ -62,6 +62,9 @@ class Meaning:
             case "RowReduce", kind, columns:
                 rows = np.broadcast_to(operands[0], (len(operands[0]), columns))
                 return self._op(ops.Reduce(kind, (1,)), [rows])
+            case "RowScan", kind, columns:
+                rows = np.broadcast_to(operands[0], (len(operands[0]), columns))
+                return self._op(ops.Scan(kind, 1), [rows])
             case "GroupReduce", kind, group, columns:
                 rows = np.broadcast_to(operands[0], (len(operands[0]), columns))
                 groups = self._op(ops.Reduce(kind, (2,)), [rows.reshape(len(rows), -1, group)])
@@ -90,7 +93,7 @@ class Meaning:
     def _op(self, op: ops.Op, operands: list[Array]) -> Array:
         if isinstance(op, ops.Input):
             return self._inputs[op.name]
-        if isinstance(op, ops.Gather):
+        if isinstance(op, ops.Gather | ops.GatherAlong):
             operands = [operands[0], _clamped(operands[1], operands[0].shape[op.axis])]
         if isinstance(op, ops.Movement | ops.Rowwise) or not operands or not self._exact:
             return op.evaluate(*operands)
@@ -99,6 +102,8 @@ class Meaning:
             dtype = op.result_dtype(dtype)
         elif isinstance(op, ops.Reduce):
             dtype = op.kind.result_dtype(dtype)
+        elif isinstance(op, ops.Sort) and op.finds_position:
+            dtype = DType.I64
         return convert(
             _in_any_order(op, [convert(x, DType.of(x).compute) for x in operands]), dtype
         )
@@ -135,6 +140,11 @@ def _in_any_order(op: ops.Op, operands: list[Array]) -> Array:
         case ops.MatMul():
             a, b = op.transposed(*operands)
             return _folded(SUM, a[..., :, None, :] * b.swapaxes(-1, -2)[..., None, :, :])
+        case ops.Scan(kind, axis):
+            (x,) = operands
+            return _running_zero_by_sign(kind, x, axis) if kind.selects else op.evaluate(x)
+        case ops.Sort() | ops.Scatter():
+            return op.evaluate(*operands)
         case ops.Map("max" | "min" as name):
             return _zero_by_sign(name, op.evaluate(*operands), np.stack(operands, -1))
     # NumPy has other loops, which round otherwise, for strided and for lone operands.
@@ -155,6 +165,15 @@ def _zero_by_sign(name: str, result: Array, among: Array) -> Array:
         return result
     is_min = name == "min"
     has_best = ((among == 0) & (np.signbit(among) == is_min)).any(-1)
+    zero = np.where(has_best == is_min, -0.0, 0.0).astype(result.dtype)
+    return np.where(result == 0, zero, result)
+
+
+def _running_zero_by_sign(kind: Reduction, x: Array, axis: int) -> Array:
+    result, is_min = kind.running(x, axis), kind.merge == "min"
+    if not DType.of(result).is_float:
+        return result
+    has_best = np.logical_or.accumulate((x == 0) & (np.signbit(x) == is_min), axis)
     zero = np.where(has_best == is_min, -0.0, 0.0).astype(result.dtype)
     return np.where(result == 0, zero, result)
 

@@ -232,6 +232,10 @@ def roll(x: Tensor, axis: int, shift: int) -> Tensor:
     return op_term(ops.Roll, [axis, shift], x)
 
 
+def scan(x: Tensor, kind: Reduction, axis: int) -> Tensor:
+    return op_term(ops.Scan, [kind, axis], x)
+
+
 def strided(x: Tensor, view: ops.Strided) -> Tensor:
     return Tensor("Strided", (view,), (x,))
 

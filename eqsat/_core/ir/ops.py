@@ -35,6 +35,8 @@ Perm: TypeAlias = tuple[int, ...]
 Ranges: TypeAlias = tuple[range, ...]
 Runs: TypeAlias = tuple[tuple[int, int], ...]
 
+THIN_SIDE, THIN_DEPTH = 4, 8
+
 
 @dataclass(frozen=True, eq=False)
 class Op(ABC):
@@ -643,6 +645,15 @@ class MatMul(Op):
     def evaluate(self, *operands: Array) -> Array:
         a, b = self.transposed(*operands)
         return np.asarray(a @ b)
+
+    def sides(self, a: Shape, b: Shape) -> tuple[int, int, int]:
+        """The rows, the depth and the columns."""
+        return a[-2 + self.transpose_a], a[-1 - self.transpose_a], b[-1 - self.transpose_b]
+
+    def is_thin(self, a: Shape, b: Shape) -> bool:
+        """Whether it does so little for each value that it moves that a kernel might beat BLAS."""
+        m, k, n = self.sides(a, b)
+        return at_least(THIN_SIDE, m) or at_least(THIN_SIDE, n) or at_least(THIN_DEPTH, k)
 
     def transposed(self, a: Array, b: Array) -> tuple[Array, Array]:
         return a.mT if self.transpose_a else a, b.mT if self.transpose_b else b

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eqsat._core.egraph.analysis import masked_in
+from eqsat._core.index.proofs import at_least
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Graph, Node
@@ -157,7 +158,7 @@ def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Nod
         last_read |= dict.fromkeys(read, place[node])
         if isinstance(node.op, ops.MatMul):
             multiplied_until |= {x: place[node] for x in read if place[node] < place[x] + NEAR}
-        if isinstance(node.op, ops.MatMul | ops.Convolution | ops.Opaque | ops.LibraryOp):
+        if _is_library_call(node):
             stored.update(read)
     start = busy_until = needed_until = 0
     for i, node in enumerate(computed):
@@ -170,6 +171,15 @@ def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Nod
             start = i + 1
         busy_until = max(busy_until, multiplied_until.get(node, 0))
     yield computed[start:]
+
+
+def _is_library_call(node: Node) -> bool:
+    """A thin product may fuse instead, unless it is a network's layer."""
+    if isinstance(node.op, ops.MatMul):
+        a, b = (x.shape for x in node.operands)
+        _, depth, columns = node.op.sides(a, b)
+        return not (at_least(ops.THIN_DEPTH, depth) or at_least(ops.THIN_SIDE, columns))
+    return isinstance(node.op, ops.Convolution | ops.Opaque | ops.LibraryOp)
 
 
 def _partition(
