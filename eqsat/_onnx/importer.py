@@ -19,6 +19,7 @@ from eqsat._onnx.ops import (  # noqa: F401 (they fill CONVERTERS)
     elementwise,
     indexing,
     movement,
+    quantization,
     reductions,
     resize,
     windows,

@@ -126,9 +126,44 @@ def dropout(c):
 
 
 @draws("DynamicQuantizeLinear")
-def quantize(c):
+def quantize_dynamically(c):
     c.outputs += ["scale", "zero"]
     return [c.tensor(c.shape())]
+
+
+def granularity(c, shape):
+    """The shape of a scale: one for the tensor, for each slice or for each block."""
+    kind = c.randint(0, len({"axis", "block_size"} & c.schema.attributes.keys()) * bool(shape))
+    if not kind:
+        return c.choice([(), (), (1,)])
+    c.always(axis=(axis := c.axis(len(shape))))
+    if kind == 1:
+        return (shape[axis],)
+    c.always(block_size=(block := c.randint(1, 4)))
+    return replaced(shape, axis, -(-shape[axis] // block))
+
+
+def scales(c, shape, dtype):
+    """A power of two makes ties."""
+    return c.positive(shape, dtype) / 32 if c.chance(0.7) else np.ones(shape, dtype.numpy)
+
+
+@draws("QuantizeLinear")
+def quantize(c):
+    c.dtype = c.dtype if c.dtype.is_float else DType.F32  # No runtime has integers here.
+    each, levels = granularity(c, shape := c.shape()), c.type_of(2)
+    c.maybe(output_dtype=[code_of(levels)], saturate=[1], precision=[code_of(c.dtype.compute)])
+    scale = scales(c, each, c.dtype).astype(c.dtype.numpy)
+    return [c.tensor(shape, edges=True), scale, c.optional(c.tensor(each, levels, edges=True))]
+
+
+@draws("DequantizeLinear")
+def dequantize(c):
+    each, dtype = granularity(c, shape := c.shape()), c.type_of(1)
+    c.maybe(output_dtype=[code_of(dtype)])
+    zero = np.zeros(each, np.int32) if c.dtype is DType.I32 else c.tensor(each, edges=True)
+    scale = scales(c, each, dtype).astype(dtype.numpy)
+    return [c.tensor(shape, edges=True), scale, c.optional(zero)]
 
 
 # Constants and control flow

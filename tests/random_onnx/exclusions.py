@@ -9,6 +9,7 @@ from onnx import helper
 
 from eqsat._core.ir.dtypes import DType
 from tests.random_onnx.cases import declared
+from tests.random_onnx.oracle import NEWEST_OPSET
 
 # What eqsat may refuse to run, by a part of its message. It must still write these back.
 REFUSALS = {
@@ -104,6 +105,8 @@ def when_run(case):
         return "onnxruntime scales before it subtracts the mean, and so cancels"
     if c.op == "LogSoftmax" and np.isposinf(x).any():
         return "onnxruntime leaves the NaN of inf - inf out of a row's sum"
+    if c.op == "QuantizeLinear" and c.opset > NEWEST_OPSET and not np.isfinite(x).all():
+        return "ONNX's reference converts an infinity to an integer before it saturates"
     if c.op in _ORDERING.split() and np.isnan(x).any():
         return "open: how a NaN is ordered"
     if c.op.endswith(("ReduceMean", "Loss")) and not x.size:

@@ -30,9 +30,10 @@ TOGETHER = 25  # A search takes much longer to start than to do a case, so cases
 # ONNX's definitions of these have constants or steps in float32, whatever the operands are.
 IN_FLOAT32 = "BlackmanWindow Gelu HammingWindow HannWindow"
 EXACT = """Abs Cast CastLike Ceil CenterCropPad Clip Concat Constant ConstantOfShape DepthToSpace
-    Dropout Expand Flatten Floor Gather GatherElements GatherND GlobalMaxPool Hardmax Identity If
-    Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape Round Sign Slice SpaceToDepth Split
-    Squeeze Tile Transpose Trilu Unsqueeze Where"""
+    DequantizeLinear Dropout DynamicQuantizeLinear Expand Flatten Floor Gather GatherElements
+    GatherND GlobalMaxPool Hardmax Identity If Max MaxPool Min Neg Pad QuantizeLinear ReduceMax
+    ReduceMin Relu Reshape Round Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu
+    Unsqueeze Where"""
 
 
 class Trial(NamedTuple):

@@ -50,6 +50,7 @@ from eqsat._onnx.importer import (
 )
 from eqsat._onnx.model import Model
 from eqsat._onnx.ops.call import Call, dtype_of, is_constant
+from eqsat._onnx.ops.quantization import QUANTIZING
 from eqsat._onnx.shapes import Binding
 from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, reads, rounds_up
 
@@ -188,7 +189,9 @@ class _BarrierImporter(Importer):
                 return taken
         if has_disputed_shape(node, call):
             return self._disputed(origin, call)
-        if node.op_type == "If" or not self._unknown.keys().isdisjoint(origin.operands.values()):
+        # Runtimes find integer kernels by the nodes that quantise, so none of those is folded.
+        is_kept = node.op_type in ("If", *QUANTIZING)
+        if is_kept or not self._unknown.keys().isdisjoint(origin.operands.values()):
             return self._unmodelled(origin, call)
         return self._convolution(node, call) or self._converted(origin, call, scope)
 
