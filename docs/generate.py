@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-from eqsat._onnx.importer import CONVERTERS
+from eqsat._onnx.converting import CONVERTERS
 from eqsat.rules._catalog import RULES, groups_of
 from eqsat.rules._printing import as_record
 

@@ -23,9 +23,9 @@ from eqsat._onnx.export.costs import MOVEMENT
 from eqsat._onnx.export.lowerings import Lowering, Lowerings, ValueKey
 from eqsat._onnx.export.onnx_builder import OnnxBuilder
 from eqsat._onnx.export.vocabulary import Vocabulary
-from eqsat._onnx.export.whole_ops import Origin
 from eqsat._onnx.export.writers import Own
 from eqsat._onnx.model import Model
+from eqsat._onnx.ops.call import Origin
 from eqsat._onnx.structure import defined_in, graphs_in, subgraphs
 from eqsat._optimizer import Search, search
 from eqsat._settings import Settings

@@ -14,12 +14,12 @@ from onnx.backend import base
 from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.support.errors import EqsatError, NotConstantError
-from eqsat._onnx.importer import graph_inputs, import_model, require_known_ops
+from eqsat._onnx.importer import graph_inputs, import_model
 from eqsat._onnx.model import read_model
 from eqsat._onnx.ops.call import dtype_of
-from eqsat._optimizer import optimize
 from eqsat._program import Program
 from eqsat._settings import settings_of
+from eqsat._stored import cached_plan
 from eqsat.runtime._backends import host_backend, resolve_backend
 from eqsat.runtime.cuda.detection import gpu_name
 
@@ -33,7 +33,6 @@ class _Prepared(base.BackendRep):
         self._model, self._backend = read_model(model), resolve_backend(backend)
         self._bound: set[str] = set()
         self._programs: dict[Hashable, Program] = {}
-        require_known_ops(self._model)
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         arrays = self._by_name(inputs)
@@ -41,13 +40,13 @@ class _Prepared(base.BackendRep):
             known = {name: builder.constant(arrays[name].copy()) for name in self._bound}
             try:
                 shapes = {name: array.shape for name, array in arrays.items()}
-                graph = import_model(self._model, examples=shapes, known=known)
+                graph = import_model(self._model, examples=shapes, known=known, binds_inputs=True)
             except EqsatError as error:
                 if not isinstance(error.__cause__, NotConstantError):
                     raise
                 self._bound.add(error.__cause__.name)
             else:
-                plan = optimize(graph, settings_of(backend=self._backend)).after
+                plan = cached_plan(graph, settings_of(backend=self._backend))
                 self._programs[key] = Program(graph, plan, self._backend)
         program = self._programs[key]
         outputs = program(*(arrays[name] for name in program.input_names))

@@ -76,7 +76,7 @@ def test_a_failed_write_keeps_the_old_file(cli, monkeypatch, tmp_path):
         ("optimize cut.onnx", "truncated"),
         ("optimize cut.onnxtxt", "truncated"),
         ("optimize empty.onnx", "empty"),
-        ("optimize odd.onnxtxt", "unsupported op 'Frobnicate'"),
+        ("optimize odd.onnxtxt --dim n=2", "does not model the op 'Frobnicate'"),
         ("optimize m.onnxtxt", "add --dim n=SIZE"),
         ("optimize m.onnxtxt --dim n", "as in --dim batch=8"),
         ("optimize m.onnxtxt --dim k=2", "no dimension named 'k'"),

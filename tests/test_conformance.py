@@ -13,7 +13,8 @@ from onnx.backend.test.runner import Runner
 from eqsat import EqsatError, onnx_backend
 from eqsat._core.ir.interpreter import evaluate_float64
 from eqsat._core.ir.numerics import check
-from eqsat._onnx.importer import CONVERTERS, import_model
+from eqsat._onnx.converting import CONVERTERS
+from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from tests.cpu_helpers import FEATURES
 from tests.helpers import SHARED, model_of

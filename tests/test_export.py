@@ -94,7 +94,7 @@ def test_a_custom_op_survives_and_is_named_when_it_stops_a_run():
         model.opset_import,
     )
     assert "Transpose" not in op_types(result)
-    with pytest.raises(EqsatError, match=r"unsupported op 'my\.Odd'"):
+    with pytest.raises(EqsatError, match=r"onnxruntime cannot load 'my\.Odd'"):
         eqsat.compile(model, dims={"n": 3})
 
 

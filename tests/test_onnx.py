@@ -51,14 +51,13 @@ def test_shape_arithmetic_is_folded_and_empty_tensors_pass():
         ("y = Add(x, y)", "cycle: the tensor 'y'"),
         ("y = Add(x, z)", "defines the tensor 'z'"),
         ("y = Neg(x)\ny = Abs(x)", "defined twice"),
-        ("y = Reshape(x, n)", "depends on the input 'n'"),
         ("y = Add(x, n)", "Add node 'y'"),
         ("y = Cast<to=7>(x)", "declared f32 but is i64"),
-        ("y = Cast<to=8>(x)", "string is not supported"),
+        ("y = Cast<to=8>(x)", "gives a tensor of string"),
         ("y = Transpose<perm=[1]>(x)", "out of range"),
         ("y = Neg<loud=1>(x)", "loud"),
         ("i = Constant<value_ints=[2]>()\ny = Gather(x, i)", "index 2 is outside"),
-        ("y = my.domain.Neg(x)", "unsupported op 'my.domain.Neg'"),
+        ("y = my.domain.Neg(x)", "does not model the op 'my.domain.Neg', and onnxruntime cannot"),
     ],
 )
 def test_a_bad_graph_is_refused_by_name(nodes, message):

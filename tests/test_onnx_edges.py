@@ -269,10 +269,10 @@ def test_a_question_mark_names_no_dimension():
         assert eqsat.compile(model, "numpy", **options)(np.ones(shape, "f4"))[0].shape == shape
 
 
-ONLY_WRITTEN_BACK = ["upsample_shape_folded", "pool_window_too_large", "scatter_input_indices"]
+ONLY_WRITTEN_BACK = ["upsample_shape_folded", "pool_window_too_large"]
 MENDED = """add_zero_sign ceil_pool_shape convtranspose_same_shape dropout_unused_mask
     function_other_opset if_dead_branch input_named_eqsat pow_half_of_minus_inf pow_odd_exponent
-    resize_empty_batch resize_nearest_tie half_bias_late"""
+    resize_empty_batch resize_nearest_tie half_bias_late scatter_input_indices"""
 
 
 @pytest.mark.shared

@@ -6,7 +6,7 @@ import pytest
 
 from eqsat._core.index.sizes import typical
 from eqsat._core.ir import builder
-from eqsat._onnx.importer import CONVERTERS
+from eqsat._onnx.converting import CONVERTERS
 from eqsat._onnx.ops.functions import has_body
 from tests.random_onnx.cases import ROUND, Case, opsets_of
 from tests.random_onnx.choices import Choices, schema_of

@@ -81,12 +81,17 @@ def unshadow(root: onnx.GraphProto) -> None:
     fresh = (name for i in itertools.count() if (name := f"inner_{i}") not in taken)
     for graph in inner:
         if new := dict(zip(sorted(defined_in(graph) & shadowed), fresh, strict=False)):
-            for node in graph.node:
-                redirect(node, new)
-                node.output[:] = [new.get(name, name) for name in node.output]
-            values: Any = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
-            for value in values:
-                value.name = new.get(value.name, value.name)
+            rename(graph, new)
+
+
+def rename(graph: onnx.GraphProto, new: Mapping[str, str]) -> None:
+    """Changes the names of values that it defines."""
+    for node in graph.node:
+        redirect(node, new)
+        node.output[:] = [new.get(name, name) for name in node.output]
+    values: Any = (*graph.input, *graph.output, *graph.value_info, *graph.initializer)
+    for value in values:
+        value.name = new.get(value.name, value.name)
 
 
 def rounds_up(node: onnx.NodeProto) -> bool:

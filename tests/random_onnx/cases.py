@@ -30,7 +30,7 @@ def opsets_of(op):
     versions = {}
     for opset in range(OLDEST_OPSET, onnx.defs.onnx_opset_version() + 1):
         since = schema_of(op, opset).since_version if onnx.defs.has(op, opset) else None
-        is_withdrawn = op == "Upsample" and opset >= 10
+        is_withdrawn = opset >= {"Upsample": 10, "Scatter": 11}.get(op, opset + 1)
         if since and not is_withdrawn and opset <= max(NEWEST_OPSET, since):
             versions.setdefault(since, []).append(opset)
     return list(versions.values())

@@ -410,18 +410,42 @@ def gather_nd(c):
     return [c.tensor(shape), positions(c, sizes, picked, c.type_of(1))]
 
 
+def merges(c):
+    """Whether updates may meet. Where they replace each other, their order is undefined."""
+    later = ["max", "min"] * (c.opset >= 18) + ["mean"] * (c.opset >= 29 and c.dtype != DType.BOOL)
+    c.maybe(reduction=["none", "add", "mul", *later])
+    return c.attributes.get("reduction", "none") != "none"
+
+
+@draws("Scatter ScatterElements")
+def scatter_elements(c):
+    x, places = gather_elements(c)
+    if not merges(c):
+        size = x.shape[axis := c.attributes.get("axis", 0)]
+        order = c.positive(replaced(places.shape, axis, size), DType.F64).argsort(axis)
+        order = order.take(np.arange(min(places.shape[axis], size)), axis)
+        places = (order - size * c.integers(0, 2, order.shape)).astype(places.dtype)
+    return [x, places, c.tensor(places.shape)]
+
+
 @draws("ScatterND")
 def scatter_nd(c):
-    shape = c.shape(1)
-    c.maybe(reduction=["none"] * 4 + ["add", "mul"] + ["max", "min"] * (c.opset >= 18))
+    shape, may_meet = c.shape(1), merges(c)
     depth = c.randint(1, len(shape))
-    places = list(np.ndindex(shape[:depth]))
+    places = list(np.ndindex(shape[:depth])) * (3 if may_meet else 1)
     outer = next((s for s in (c.shape(0, 2), ()) if math.prod(s) <= len(places)), (0,))
-    # The order of two updates of one element is undefined.
     picked = np.int64(c.sample(places, math.prod(outer))).reshape(*outer, depth)
     picked -= np.int64(shape[:depth]) * c.integers(0, 2, picked.shape)
-    indices = c.parameter(picked, c.type_of(1))
-    return [c.tensor(shape), indices, c.tensor(outer + shape[depth:])]
+    return [c.tensor(shape), picked.astype(c.type_of(1).numpy), c.tensor(outer + shape[depth:])]
+
+
+@draws("TopK")
+def top_k(c):
+    shape = c.shape(1)
+    c.maybe(axis=[c.axis(len(shape))], largest=FLAG, sorted=[1])  # Else the order is undefined.
+    c.always(k=(count := c.randint(0, shape[c.attributes.get("axis", -1)])))
+    c.outputs.append("positions")
+    return [c.tensor(shape, edges=True), c.optional(c.parameter([count]), 1)]
 
 
 @draws("Trilu")
@@ -431,8 +455,8 @@ def trilu(c):
     return [c.tensor(c.shape(2), edges=True), c.optional(diagonal)]
 
 
-@draws("CumSum")
-def cumulative_sum(c):
+@draws("CumProd CumSum")
+def scan(c):
     c.maybe(exclusive=FLAG, reverse=FLAG)
     shape = c.shape(1)
     axis = np.full(c.choice([(), (), (1,)]), c.axis(len(shape)))
@@ -518,6 +542,18 @@ def matmul(c):
     a = (k,) if c.chance(0.2) else (*c.narrower(batch), m, k)
     b = (k,) if c.chance(0.2) else (*c.narrower(batch), k, n)
     return [c.tensor(a), c.tensor(b)]
+
+
+@draws("Einsum")
+def einsum(c):
+    sizes, stack = {letter: c.size() for letter in "ijkL"}, c.shape(0, 2) * c.chance(0.3)
+    terms = [c.choices(list(sizes), k=c.randint(0, 3)) for _ in range(c.choice([1, 2, 2, 2, 3]))]
+    used = sorted({letter for term in terms for letter in term})
+    dots = "..." * bool(stack)
+    result = f" -> {dots}{''.join(c.sample(used, c.randint(0, len(used))))}" * c.chance(0.8)
+    c.always(equation=",".join(dots + "".join(term) for term in terms) + result)
+    stacks = (tuple(c.choice([n, n, 1]) for n in stack) for _ in terms)
+    return [c.tensor((*next(stacks), *map(sizes.get, term))) for term in terms]
 
 
 @draws("Gemm")

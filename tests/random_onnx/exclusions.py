@@ -11,15 +11,16 @@ from eqsat._core.ir.dtypes import DType
 from tests.random_onnx.cases import declared
 from tests.random_onnx.oracle import NEWEST_OPSET
 
-# What eqsat may refuse to run, by a part of its message. It must still write these back.
-REFUSALS = {
+# What eqsat may leave to onnxruntime, by a part of its message. It must write these back too.
+NOT_MODELLED = {
     "is supported on floats only": "no rounding is specified for an integer's resize or erf",
     "'tf_crop_and_resize' is not supported": "a resize that crops is not supported",
-    "is not supported; use one of: none": "a scatter that reduces is not supported",
-    "only dense numeric constants": "sparse constants are not supported",
-    "it needs the unsupported op": "its definition needs an op that is not supported",
+    "does not model the op": "its definition needs an op that is not supported",
     "need a whole alpha and beta": "no rounding of a scaled product of integers is specified",
     "only the first 1 of its outputs": "the mask of a Dropout before opset 10 is not specified",
+}
+# What it may refuse to run at all.
+REFUSALS = {
     "align_corners is undefined": "a grid of one element has no corners",
     "cannot pad axis": "a pad that crops an axis away has no edge to repeat",
     "does not fit axis": "the specification has no window that is larger than its image",
@@ -27,8 +28,13 @@ REFUSALS = {
 }
 
 
-def refusal(message):
-    return next((reason for text, reason in REFUSALS.items() if text in message), None)
+def is_left_to_onnxruntime(case, message):
+    return case.choices.opset <= NEWEST_OPSET and any(text in message for text in NOT_MODELLED)
+
+
+def refusal(message, stage):
+    reasons = REFUSALS | NOT_MODELLED if stage == "run" else REFUSALS
+    return next((reason for text, reason in reasons.items() if text in message), None)
 
 
 def refusal_to_write(case, message):
@@ -114,7 +120,7 @@ def when_run(case):
     return when_written(case)
 
 
-_ORDERING = "ArgMax ArgMin Hardmax LogSoftmax ReduceLogSumExp ReduceMax ReduceMin"
+_ORDERING = "ArgMax ArgMin Hardmax LogSoftmax ReduceLogSumExp ReduceMax ReduceMin TopK"
 
 
 def _outside(values, dtype):

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import onnx
 from onnx import helper
@@ -15,20 +14,21 @@ from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.requirements import MayBroadcastError, RequirementError
 from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError
+from eqsat._onnx.converting import (
+    OLDEST_OPSET,
+    Environment,
+    Importer,
+    lookup,
+    require_well_formed,
+    taken_branch,
+)
 from eqsat._onnx.export.dimensions import INPUTS, OpenDimensions, bind_open, open_dimensions
 from eqsat._onnx.export.disputes import (
     RESIZES,
     has_disputed_shape,
     has_disputed_values,
     may_run_regardless,
-)
-from eqsat._onnx.export.inference import (
-    Inference,
-    PartialType,
-    nothing_known,
-    partial_type,
     undisputed_type,
-    with_shape,
 )
 from eqsat._onnx.export.size_expressions import SizeExpressions
 from eqsat._onnx.export.transparency import (
@@ -39,17 +39,16 @@ from eqsat._onnx.export.transparency import (
     may_copy_a_size,
     requires_as_its_primitives,
 )
-from eqsat._onnx.export.whole_ops import Origin, as_convolution, as_rowwise
-from eqsat._onnx.importer import (
-    OLDEST_OPSET,
-    Environment,
-    Importer,
-    lookup,
-    require_well_formed,
-    taken_branch,
+from eqsat._onnx.export.whole_ops import as_convolution, as_rowwise
+from eqsat._onnx.inference import (
+    Inference,
+    PartialType,
+    nothing_known,
+    partial_type,
+    with_shape,
 )
 from eqsat._onnx.model import Model
-from eqsat._onnx.ops.call import Call, dtype_of, is_constant
+from eqsat._onnx.ops.call import Call, Origin, is_constant
 from eqsat._onnx.ops.quantization import QUANTIZING
 from eqsat._onnx.shapes import Binding
 from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, reads, rounds_up
@@ -189,9 +188,7 @@ class _BarrierImporter(Importer):
                 return taken
         if has_disputed_shape(node, call):
             return self._disputed(origin, call)
-        # Runtimes find integer kernels by the nodes that quantise, so none of those is folded.
-        is_kept = node.op_type in ("If", *QUANTIZING)
-        if is_kept or not self._unknown.keys().isdisjoint(origin.operands.values()):
+        if _stays_whole(node) or not self._unknown.keys().isdisjoint(origin.operands.values()):
             return self._unmodelled(origin, call)
         return self._convolution(node, call) or self._converted(origin, call, scope)
 
@@ -328,15 +325,17 @@ class _BarrierImporter(Importer):
     def _opaque(
         self, name: str, partial: PartialType, origin: object, output: int | None = None, *of: Node
     ) -> Node:
-        known = None
-        if partial.shape is not None:
-            with contextlib.suppress(NotModelledError):
-                dtype = dtype_of(partial.proto.tensor_type.elem_type)
-                known = TensorType(dtype, cast(Shape, partial.shape))
+        known = partial.complete
         node = Node(ops.Opaque(name, known or UNKNOWN, origin, output), of, known or UNKNOWN)
         if known is None:
             self._unknown[node] = partial.proto
         return node
+
+
+def _stays_whole(node: onnx.NodeProto) -> bool:
+    """Runtimes find integer kernels by the nodes that quantise, and a sparse constant is small."""
+    is_sparse = any(attribute.name == "sparse_value" for attribute in node.attribute)
+    return is_sparse or node.op_type in ("If", *QUANTIZING)
 
 
 def _contradicts(shape: Shape, inferred: PartialType) -> bool:

@@ -16,10 +16,9 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Node
 from eqsat._onnx.export.barriers import Imported, import_around_barriers
 from eqsat._onnx.export.checks import copy_fields
-from eqsat._onnx.export.inference import partial_type
-from eqsat._onnx.export.whole_ops import Origin, is_data
+from eqsat._onnx.inference import partial_type
 from eqsat._onnx.model import Model
-from eqsat._onnx.ops.call import code_of
+from eqsat._onnx.ops.call import Origin, code_of, is_data
 from eqsat._onnx.structure import STANDARD_DOMAINS, defined_in, graphs_in, in_order, reads
 
 

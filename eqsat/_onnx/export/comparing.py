@@ -10,8 +10,8 @@ from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.numerics import TOLERANCES, Verdict, compare_arrays, network_factor
 from eqsat._core.support.errors import EqsatError, one_line
 from eqsat._onnx.export.checks import session_of
-from eqsat._onnx.export.whole_ops import Origin
 from eqsat._onnx.model import is_text, parsed
+from eqsat._onnx.ops.call import Origin
 from eqsat._onnx.structure import subgraphs
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")

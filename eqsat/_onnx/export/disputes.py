@@ -3,6 +3,7 @@
 Such a node is written back as it was.
 """
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,9 @@ import onnx
 from eqsat._core.index.sizes import UndecidedError, is_open
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
-from eqsat._onnx.importer import require_well_formed
+from eqsat._core.support.errors import EqsatError
+from eqsat._onnx.converting import require_well_formed
+from eqsat._onnx.inference import PartialType, nothing_known, with_shape
 from eqsat._onnx.ops.call import Call, is_constant, is_foldable
 
 POOLS = ("MaxPool", "AveragePool", "LpPool")
@@ -51,6 +54,32 @@ def may_run_regardless(op_type: str, call: Call) -> bool:
     It takes a window that is larger than the image, and checks little of an empty tensor.
     """
     return op_type in POOLS or any(x.type.size == 0 for x in call.given)
+
+
+def undisputed_type(op_type: str, call: Call) -> PartialType:
+    """What all agree on, of a pool's first result or of a resize, where the sizes are open."""
+    x = call[0]
+    if op_type in POOLS and x.rank > 2:
+        return with_shape(x, (*x.shape[:2], *[None] * (x.rank - 2)))
+    if op_type in RESIZES:
+        with contextlib.suppress(EqsatError):
+            return with_shape(x, _resized(call))
+        return with_shape(x, (None,) * x.rank)
+    return nothing_known()
+
+
+def _resized(call: Call) -> tuple[int | None, ...]:
+    shape, policy = call[0].shape, call.attribute("keep_aspect_ratio_policy", "stretch")
+    transform = call.attribute("coordinate_transformation_mode")
+    if policy == "stretch" and not call.attribute("axes") and transform != "tf_crop_and_resize":
+        if len(sizes := call.integers(3) or ()) == len(shape):
+            return tuple(sizes)
+        given = call.constant(2 if call.opset > 10 else 1)
+        scales = call.attribute("scales", []) if given is None else given.reshape(-1).tolist()
+        if len(scales) == len(shape):
+            pairs = zip(shape, scales, strict=True)
+            return tuple(n * int(k) if k >= 1 and k % 1 == 0 else None for n, k in pairs)
+    return (None,) * len(shape)
 
 
 def _is_padded_to_same(call: Call) -> bool:

@@ -14,16 +14,15 @@ from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.partitions import Partition
 from eqsat._core.support.dag import postorder
+from eqsat._onnx.converting import SMALL
 from eqsat._onnx.export import costs, views, writers
 from eqsat._onnx.export.barriers import Imported
 from eqsat._onnx.export.fusions import Fusion, Fusions
 from eqsat._onnx.export.idioms import as_space_to_depth, concat_operands, is_zero, tilings, unpadded
 from eqsat._onnx.export.size_expressions import Apply, Expression
 from eqsat._onnx.export.vocabulary import Vocabulary
-from eqsat._onnx.export.whole_ops import Origin
 from eqsat._onnx.export.writers import Writer, same, single
-from eqsat._onnx.importer import SMALL
-from eqsat._onnx.ops.call import code_of, is_constant, is_foldable
+from eqsat._onnx.ops.call import Origin, code_of, is_constant, is_foldable
 from eqsat._onnx.ops.elementwise import FUNCTION_OF
 
 MAX_SHAPED = 2  # So many tensors are offered as the source of a vector of sizes.

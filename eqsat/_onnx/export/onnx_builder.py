@@ -13,12 +13,12 @@ from eqsat._core.ir import builder, ops
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.support.dag import postorder
+from eqsat._onnx.converting import SMALL
 from eqsat._onnx.export.barriers import Imported
 from eqsat._onnx.export.naming import name_nodes
 from eqsat._onnx.export.size_expressions import Apply, Expression
-from eqsat._onnx.export.whole_ops import Origin
-from eqsat._onnx.importer import SMALL
 from eqsat._onnx.model import Model
+from eqsat._onnx.ops.call import Origin
 from eqsat._onnx.structure import defined_in, graphs_in, reads, redirect
 
 

@@ -11,10 +11,10 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, Shape
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
+from eqsat._onnx.converting import SMALL
 from eqsat._onnx.export.views import copies_no_other_size
-from eqsat._onnx.export.whole_ops import Origin, is_data, settings_of
-from eqsat._onnx.importer import SMALL
-from eqsat._onnx.ops.call import Call, is_constant
+from eqsat._onnx.export.whole_ops import settings_of
+from eqsat._onnx.ops.call import Call, Origin, is_constant, is_data
 from eqsat._onnx.ops.elementwise import FUNCTION_OF
 
 BROADCASTING = {*FUNCTION_OF, "Where", "Greater", "GreaterOrEqual", "Max", "Min", "Pow"}

@@ -1,6 +1,6 @@
 """Nodes that stay whole, and that rules still know something of: row-wise ops and convolutions."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 from onnx import helper
@@ -12,7 +12,7 @@ from eqsat._core.ir.convolution import Window
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.ir.requirements import require_at_least
-from eqsat._onnx.ops.call import Call
+from eqsat._onnx.ops.call import Call, Origin, is_data
 
 ROW_REDUCTIONS = ("ReduceMean", "ReduceMax", "ReduceSum", "ReduceLogSumExp")
 _ACTIVATIONS = {
@@ -22,20 +22,8 @@ _ACTIVATIONS = {
 _ALONG_AN_AXIS = ["Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"]
 
 
-class Origin(NamedTuple):
-    """A node of the model, with the value of each name that it reads, and of each output."""
-
-    proto: onnx.NodeProto
-    operands: dict[str, Node]
-    results: tuple[Node, ...] = ()
-
-
 def settings_of(node: onnx.NodeProto) -> dict[str, Any]:
     return {a.name: helper.get_attribute_value(a) for a in node.attribute if a.type != a.TENSOR}
-
-
-def is_data(x: Node) -> bool:
-    return isinstance(x.op, ops.Constant | ops.Fill) and not is_open(*x.shape)
 
 
 def as_rowwise(origin: Origin, result: Node, opset: int) -> Node | None:

@@ -13,7 +13,7 @@ from eqsat._core.ir.graph import Node
 from eqsat._core.ir.partitions import with_ops
 from eqsat._onnx.export.onnx_builder import OnnxBuilder
 from eqsat._onnx.export.size_expressions import Expression
-from eqsat._onnx.export.whole_ops import Origin
+from eqsat._onnx.ops.call import Origin
 
 # The ops of the partition being written, for those of its representative.
 Own: TypeAlias = dict[ops.Op, ops.Op]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
@@ -11,12 +11,13 @@ from onnx import helper, numpy_helper
 from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import UndecidedError, is_open
 from eqsat._core.ir import builder
-from eqsat._core.ir.dtypes import Array, DType, TensorType, convert
+from eqsat._core.ir.dtypes import Array, DType, Shape, TensorType, convert
 from eqsat._core.ir.graph import Node, breadth_first, upstream
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.ir.ops import Constant, Fill, Sizes, varies
+from eqsat._core.ir.requirements import require_equal
 from eqsat._core.ir.shape_arithmetic import size_values
-from eqsat._core.support.errors import EqsatError, NotModelledError
+from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError
 
 MAX_FOLDED_BYTES = 1 << 27
 
@@ -54,6 +55,20 @@ def array_of(tensor: onnx.TensorProto, external: Array | None = None) -> Array:
         raise EqsatError(f"the data of the tensor {tensor.name!r} is damaged: {error}") from None
 
 
+def dense_array_of(sparse: onnx.SparseTensorProto) -> Array:
+    """Its positions are flat, or are rows of coordinates."""
+    values, places = array_of(sparse.values), array_of(sparse.indices)
+    require_foldable(math.prod(sparse.dims) * values.itemsize)
+    try:
+        dense = np.zeros(sparse.dims, values.dtype)
+        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(places.T, dense.shape)] = (
+            values
+        )
+    except (ValueError, IndexError, TypeError) as error:
+        raise EqsatError(f"the sparse tensor {sparse.values.name!r} is damaged: {error}") from None
+    return dense
+
+
 def is_foldable(x: Node) -> bool:
     """Whether no input decides it, and no step on the way is too large."""
     return all(
@@ -73,11 +88,25 @@ def require_foldable(size: int) -> None:
         )
 
 
+def require_shape(x: Node, shape: Shape, what: str) -> None:
+    def fault() -> str:
+        return f"{what} must have the shape {list(shape)}, got {x.type}"
+
+    if x.rank != len(shape):
+        raise ShapeError(fault())
+    for given, wanted in zip(x.shape, shape, strict=True):
+        require_equal(given, wanted, fault)
+
+
 def folded(x: Node) -> Node:
     """Positions or a condition as plain data, if no input decides them, for the rules to read."""
     if isinstance(x.op, Constant | Fill) or not is_constant(x) or not is_foldable(x):
         return x
     return builder.constant(np.ascontiguousarray(constant_value(x)).reshape(x.shape))
+
+
+def is_data(x: Node) -> bool:
+    return isinstance(x.op, Constant | Fill) and not is_open(*x.shape)
 
 
 def is_constant(x: Node) -> bool:
@@ -102,6 +131,14 @@ def _value(x: Node) -> Array:
         return size_values(x)
     require_foldable(max(node.type.size * node.dtype.itemsize for node in upstream([x])))
     return constant_value(x)
+
+
+class Origin(NamedTuple):
+    """A node of the model, with the value of each name that it reads, and of each output."""
+
+    proto: onnx.NodeProto
+    operands: dict[str, Node]
+    results: tuple[Node, ...] = ()
 
 
 class Call:

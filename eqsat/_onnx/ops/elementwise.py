@@ -14,7 +14,15 @@ from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.ir.ops import Constant, Fill, Iota
 from eqsat._core.support.errors import NotModelledError, ShapeError
-from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, converts, dtype_of, folded
+from eqsat._onnx.ops.call import (
+    CONVERTERS,
+    Call,
+    array_of,
+    converts,
+    dense_array_of,
+    dtype_of,
+    folded,
+)
 
 _SAME_NAME = """Neg Abs Sign Relu Reciprocal Sigmoid Floor Ceil Round Sqrt Exp Log Erf Sin Cos Tan
     Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh IsNaN Not Add Sub Mul Div And Or Xor Equal
@@ -243,11 +251,13 @@ def _cast(call: Call) -> Node:
 def _constant(call: Call) -> Node:
     if (tensor := call.attribute("value")) is not None:
         return builder.constant(array_of(tensor))
+    if (sparse := call.attribute("sparse_value")) is not None:
+        return builder.constant(dense_array_of(sparse))
     for kind, dtype in (("float", np.float32), ("int", np.int64)):
         for name in (f"value_{kind}", f"value_{kind}s"):
             if (value := call.attribute(name)) is not None:
                 return builder.constant(np.array(value, dtype))
-    raise NotModelledError("only dense numeric constants are supported")
+    raise NotModelledError("only constants that hold numbers are supported")
 
 
 @converts("ConstantOfShape")

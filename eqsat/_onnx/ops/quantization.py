@@ -7,9 +7,8 @@ from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ranges import whole_axis
 from eqsat._core.ir.reductions import MAX, MIN
-from eqsat._core.ir.requirements import require_equal
 from eqsat._core.support.errors import NotModelledError, ShapeError
-from eqsat._onnx.ops.call import Call, converts, dtype_of
+from eqsat._onnx.ops.call import Call, converts, dtype_of, require_shape
 
 QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _LEVELS = (DType.I8, DType.U8, DType.I16, DType.U16)
@@ -23,15 +22,8 @@ def _spread(values: Node, call: Call) -> Node:
     axis = axis_of(x.rank, axis)
     size = x.shape[axis]
     expected = ops.resized(x.shape, axis, -(-size // block)) if block > 0 else (size,)
-
-    def fault() -> str:
-        return f"a scale or a zero point of {x.type} must be {list(expected)}, got {values.type}"
-
-    if block < 0 or values.rank != len(expected):
-        raise ShapeError(fault())
-    for given, wanted in zip(values.shape, expected, strict=True):
-        require_equal(given, wanted, fault)
-    if not block:
+    require_shape(values, expected, f"a scale or a zero point of {x.type}")
+    if block <= 0:
         return reshape(values, ops.resized((1,) * x.rank, axis, size))
     repeated = builder.repeat(values, axis, block if is_open(size) else min(block, size))
     return builder.take_ranges(repeated, {axis: whole_axis(size)})

@@ -1,10 +1,10 @@
-"""ONNX's reductions, the normalisations made of them, and matrix products."""
+"""ONNX's reductions and scans, the normalisations made of them, and matrix products."""
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from eqsat._core.ir import builder, composites, ops
+from eqsat._core.ir import builder, composites, contractions, ops
 from eqsat._core.ir.builder import apply, axes_of, axis_of, carried_as, reshape, widened
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
@@ -75,6 +75,12 @@ def _position(kind: Reduction, call: Call) -> Node:
     return apply("sub", x.shape[axis] - 1, builder.reduce(kind, backwards, [axis], keepdims))
 
 
+def _scan(kind: Reduction, call: Call) -> Node:
+    options = {name: bool(call.attribute(name, 0)) for name in ("exclusive", "reverse")}
+    running = builder.scan(kind, widened(call[0]), call.scalar(1), **options)
+    return carried_as(running, call[0].dtype)
+
+
 def _global_pool(statistic: _Statistic, call: Call) -> Node:
     return statistic(call[0], range(2, call[0].rank)) if call[0].rank > 2 else call[0]
 
@@ -90,6 +96,8 @@ CONVERTERS.update({op: partial(_reduce, statistic) for op, statistic in _STATIST
 CONVERTERS.update(
     ArgMax=partial(_position, ARGMAX),
     ArgMin=partial(_position, ARGMIN),
+    CumSum=partial(_scan, SUM),
+    CumProd=partial(_scan, PROD),
     GlobalAveragePool=partial(_global_pool, _STATISTICS["ReduceMean"]),
     GlobalMaxPool=partial(_global_pool, _STATISTICS["ReduceMax"]),
     Softmax=partial(_softmax, composites.softmax),
@@ -192,6 +200,13 @@ def _lp_norm(call: Call) -> Node:
 @converts("MatMul")
 def _matmul(call: Call) -> Node:
     return builder.matmul(call[0], call[1])
+
+
+@converts("Einsum")
+def _einsum(call: Call) -> Node:
+    if len({x.dtype for x in call.operands}) > 1:
+        raise ShapeError(f"the operands differ in type: {[str(x.type) for x in call.operands]}")
+    return contractions.einsum(call.attribute("equation"), *call.operands)
 
 
 @converts("Gemm")

@@ -1,23 +1,25 @@
-"""The types of a barrier's results: by ONNX's inference, and by a few rules that it lacks."""
+"""What ONNX's inference says of the results of a node that we do not model."""
 
 import contextlib
 import secrets
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, TypeAlias, cast
 
 import onnx
 from onnx import helper, numpy_helper
 
 from eqsat._core.index.sizes import is_open, typical
+from eqsat._core.ir.dtypes import Shape, TensorType
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
-from eqsat._core.support.errors import EqsatError
-from eqsat._onnx.export.disputes import POOLS, RESIZES
-from eqsat._onnx.export.whole_ops import Origin, is_data
-from eqsat._onnx.importer import SMALL
+from eqsat._core.support.errors import NotModelledError
+from eqsat._onnx.converting import SMALL
 from eqsat._onnx.model import Model
-from eqsat._onnx.ops.call import Call, code_of
+from eqsat._onnx.ops.call import Origin, code_of, dtype_of, is_data
 from eqsat._onnx.structure import STANDARD_DOMAINS
+
+TypeOf: TypeAlias = Callable[[Node], onnx.TypeProto]
 
 
 class PartialType(NamedTuple):
@@ -25,6 +27,15 @@ class PartialType(NamedTuple):
 
     proto: onnx.TypeProto
     shape: tuple[int | None, ...] | None = None
+
+    @property
+    def complete(self) -> TensorType | None:
+        """If it is a tensor of known sizes, and of an element type that we have."""
+        if self.shape is not None and None not in self.shape:
+            with contextlib.suppress(NotModelledError):
+                dtype = dtype_of(self.proto.tensor_type.elem_type)
+                return TensorType(dtype, cast(Shape, self.shape))
+        return None
 
 
 def nothing_known() -> PartialType:
@@ -47,25 +58,36 @@ class Inference:
 
     def of(self, origin: Origin, unknown: Mapping[Node, onnx.TypeProto]) -> list[PartialType]:
         """Only of an op that ONNX does not know is the model's word taken."""
-        node, imports = origin.proto, list(self._model.proto.opset_import)
+        if (schema := self.schema(origin.proto)) is None:
+            return list(map(self.declared, origin.proto.output))
+        return self.by(partial(self._inferred, schema, origin, unknown), origin.operands.values())
+
+    def schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
         domain = "" if node.domain in STANDARD_DOMAINS else node.domain
+        imports = self._model.proto.opset_import
         version = next((e.version for e in imports if e.domain == domain), self._model.opset)
-        if not onnx.defs.has(node.op_type, version, domain):
-            declared = (self._declared.get(name, onnx.TypeProto()) for name in node.output)
-            return [partial_type(each, self.input_sizes) for each in declared]
-        schema = onnx.defs.get_schema(node.op_type, version, domain)
-        found = self._inferred(schema, origin, unknown, self._named)
-        if not any(x.type.is_open for x in origin.operands.values()):
+        is_known = onnx.defs.has(node.op_type, version, domain)
+        return onnx.defs.get_schema(node.op_type, version, domain) if is_known else None
+
+    def declared(self, name: str) -> PartialType:
+        return partial_type(self._declared.get(name, onnx.TypeProto()), self.input_sizes)
+
+    def by(
+        self, infer: Callable[[TypeOf], list[onnx.TypeProto]], operands: Iterable[Node]
+    ) -> list[PartialType]:
+        """What `infer` concludes from the types of the operands, where it holds at every size."""
+        found = [partial_type(each, self._sizes) for each in infer(self._named)]
+        if not any(x.type.is_open for x in operands):
             return found
-        return list(map(_confirmed, found, self._inferred(schema, origin, unknown, _sampled)))
+        return list(map(_confirmed, found, (partial_type(x, {}) for x in infer(_sampled))))
 
     def _inferred(
         self,
         schema: onnx.defs.OpSchema,
         origin: Origin,
         unknown: Mapping[Node, onnx.TypeProto],
-        type_of: Callable[[Node], onnx.TypeProto],
-    ) -> list[PartialType]:
+        type_of: TypeOf,
+    ) -> list[onnx.TypeProto]:
         node, operands, found = origin.proto, origin.operands.items(), {}
         types = {name: unknown[x] if x in unknown else type_of(x) for name, x in operands}
         data = {
@@ -81,7 +103,7 @@ class Inference:
                 found = onnx.shape_inference.infer_node_outputs(
                     schema, node, types, data, None, list(self._model.proto.opset_import)
                 )
-        return [partial_type(found.get(y, onnx.TypeProto()), self._sizes) for y in node.output]
+        return [found.get(y, onnx.TypeProto()) for y in node.output]
 
     def _named(self, x: Node) -> onnx.TypeProto:
         for size in filter(is_open, x.shape):
@@ -121,29 +143,3 @@ def partial_type(declared: onnx.TypeProto, sizes: Mapping[str, int]) -> PartialT
         if not is_number:
             dim.Clear()
     return PartialType(nameless, tuple(shape))
-
-
-def undisputed_type(op_type: str, call: Call) -> PartialType:
-    """What all agree on, of a pool's first result or of a resize, where the sizes are open."""
-    x = call[0]
-    if op_type in POOLS and x.rank > 2:
-        return with_shape(x, (*x.shape[:2], *[None] * (x.rank - 2)))
-    if op_type in RESIZES:
-        with contextlib.suppress(EqsatError):
-            return with_shape(x, _resized(call))
-        return with_shape(x, (None,) * x.rank)
-    return nothing_known()
-
-
-def _resized(call: Call) -> tuple[int | None, ...]:
-    shape, policy = call[0].shape, call.attribute("keep_aspect_ratio_policy", "stretch")
-    transform = call.attribute("coordinate_transformation_mode")
-    if policy == "stretch" and not call.attribute("axes") and transform != "tf_crop_and_resize":
-        if len(sizes := call.integers(3) or ()) == len(shape):
-            return tuple(sizes)
-        given = call.constant(2 if call.opset > 10 else 1)
-        scales = call.attribute("scales", []) if given is None else given.reshape(-1).tolist()
-        if len(scales) == len(shape):
-            pairs = zip(shape, scales, strict=True)
-            return tuple(n * int(k) if k >= 1 and k % 1 == 0 else None for n, k in pairs)
-    return (None,) * len(shape)

@@ -1,0 +1,72 @@
+"""A few nodes of a model as a model of their own, for onnxruntime to run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import onnx
+from onnx import helper, numpy_helper
+
+from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.interpreter import constant_value
+from eqsat._onnx.foreign.values import internal, value_of
+from eqsat._onnx.inference import TypeOf
+from eqsat._onnx.model import Model
+from eqsat._onnx.ops.call import Origin, code_of, is_constant, is_foldable
+from eqsat._onnx.structure import graphs_in
+
+IR_VERSION = 10  # Every onnxruntime that we support reads it.
+MAX_WEIGHT_BYTES = 1 << 30  # A model is at most 2 GiB, so further constants are its operands.
+
+
+class Submodel(NamedTuple):
+    serialized: bytes
+    operands: list[Node]
+
+
+def _of_any_shape(x: Node) -> onnx.TypeProto:
+    """With its sizes known, a branch that is never taken may not even load."""
+    return helper.make_tensor_type_proto(code_of(x.dtype), None)
+
+
+def submodel(
+    model: Model, origins: Sequence[Origin], outputs: Sequence[str], type_of: TypeOf = _of_any_shape
+) -> Submodel:
+    """Constants are initializers, which onnxruntime packs once for its kernels."""
+    proto = onnx.ModelProto(ir_version=IR_VERSION, opset_import=model.proto.opset_import)
+    graph, operands, room = proto.graph, [], MAX_WEIGHT_BYTES
+    graph.name = "foreign"
+    graph.node.extend(origin.proto for origin in origins)
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    made = {name for node in graph.node for name in node.output}
+    read = {name: x for each in origins for name, x in each.operands.items() if name not in made}
+    for name, x in read.items():
+        maker = value.maker if (value := value_of(x)) else None
+        if isinstance(maker, onnx.TensorProto):
+            graph.initializer.append(_loaded(model, maker, name))
+        elif _is_known(x) and (size := x.type.size * x.dtype.itemsize) <= room:
+            graph.initializer.append(numpy_helper.from_array(constant_value(x), name))
+            room -= size
+        else:
+            graph.input.add(name=name, type=own.known if (own := internal(x)) else type_of(x))
+            operands.append(x)
+    if model.proto.functions:  # Those that could not be inlined.
+        called = {node.domain for _, inner in graphs_in(graph) for node in inner.node}
+        if any(function.domain in called for function in model.proto.functions):
+            proto.functions.extend(model.proto.functions)
+    return Submodel(proto.SerializeToString(deterministic=True), operands)
+
+
+def _is_known(x: Node) -> bool:
+    return isinstance(x.op, ops.Constant) or (is_constant(x) and is_foldable(x))
+
+
+def _loaded(model: Model, tensor: onnx.TensorProto, name: str) -> onnx.TensorProto:
+    own = onnx.TensorProto()
+    own.CopyFrom(tensor)
+    own.name = name
+    if external := model.external.get(tensor.name):
+        own.raw_data = external.read().tobytes()
+        own.ClearField("data_location")
+        own.ClearField("external_data")
+    return own
