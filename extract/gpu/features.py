@@ -7,7 +7,7 @@ from functools import lru_cache
 from eqsat._core.gpu.functions import SHARED_DIVISION_INSTRUCTIONS, cuda_function, shares_divisor
 from eqsat._core.gpu.grid import register_limit, shared_bytes
 from eqsat._core.gpu.lanes import VECTOR_BYTES, Walk, varies
-from eqsat._core.gpu.scans import carry_dtype, step_dtype
+from eqsat._core.gpu.scans import carry_dtype, rows_together, step_dtype
 from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Index, Quotient
 from eqsat._core.ir.dtypes import DType
@@ -41,6 +41,8 @@ L1_COPIES = 256  # Such data is still fetched once by each SM.
 COMBINE_TRIPS = 0.03  # One level of shuffles, in trips to DRAM.
 COMBINE_INSTRUCTIONS = 4
 BARRIER_LEVELS = 2  # A write to shared memory, two barriers and a read, in levels of shuffles.
+STEPS_PAST_BARRIERS = 2  # The compiler starts the loads of so many steps of a scan together.
+SCAN_STATES = 5  # Two prefixes, and what is being read from another thread.
 WIDE_CARRY_INSTRUCTIONS = 20  # Two conversions and an addition in float64.
 CLUSTER_TRIPS = 0.7  # A barrier among blocks with its fence, and a read of their shared memory.
 L1_TRIPS = 0.3
@@ -150,14 +152,14 @@ def _count_rows(counted: Features, kernel: Kernel, schedule: Rows) -> None:
             _count_steps(counted, loop.walk, steps, per_column, stores, _shares(sweep, loop.walk))
             _count_steps(counted, loop.walk, loop.steps / schedule.row_threads, (), folds)
             counted.instructions += steps * loop.walk.lanes * (len(sweep.reductions) + len(folds))
-            # No load starts ahead of the barrier of an earlier step's scan.
-            in_flight = 1 if sweep.scans and _warps_sharing_a_row(schedule) > 1 else loop.unroll
+            has_barriers = sweep.scans and _warps_sharing_a_row(schedule) > 1
+            in_flight = min(loop.unroll, STEPS_PAST_BARRIERS) if has_barriers else loop.unroll
             if reads:
                 trips += wait * (1 if at_once else ceil_div(loop.steps, in_flight))
             for scan in sweep.scans:
                 each, levels = _scan_step(scan, schedule, loop.steps)
                 counted.instructions += steps * each
-                trips += levels * COMBINE_TRIPS * ceil_div(loop.steps, in_flight)
+                trips += levels * COMBINE_TRIPS * loop.steps / (1 if has_barriers else in_flight)
             counted.registers = max(counted.registers, BASE_REGISTERS + min(loop.walk.lanes, 16))
     accumulators = len(kernel.reductions) * schedule.row_lanes
     levels = (schedule.column_threads * schedule.cluster).bit_length() - 1
@@ -186,21 +188,21 @@ def _scan_step(scan: RowScan, schedule: Rows, steps: int) -> tuple[int, int]:
     if warps > 1:
         is_serial = schedule.across and schedule.row_threads > 1
         levels += BARRIER_LEVELS + (warps // 2 if is_serial else warps.bit_length())
+    turns = rows // rows_together(scan, rows) if warps > 1 else 1
     widening = WIDE_CARRY_INSTRUCTIONS * (carry_dtype(scan, steps) is not dtype)
     each = rows * (1 + levels * COMBINE_INSTRUCTIONS + widening)
-    return each * ceil_div(dtype.itemsize, 4), levels * (rows if warps > 1 else 1)
+    return each * ceil_div(dtype.itemsize, 4), levels * turns
 
 
 def scan_registers(kernel: Kernel, schedule: Rows) -> int:
-    """Each scan of a sweep has all the lanes of a step, and a wide carry for each row."""
-    lanes, rows = schedule.lanes * schedule.row_lanes, schedule.row_lanes
-    return max(
-        (
-            sum(ceil_div(step_dtype(scan).itemsize, 4) * lanes + 2 * rows for scan in sweep.scans)
-            for sweep in (kernel.sweeps if kernel.scans else ())
-        ),
-        default=0,
-    )
+    """A scan has all the lanes of a step, a wide carry for each row, and states in transit."""
+    rows, in_transit = schedule.row_lanes, SCAN_STATES * (schedule.column_threads > 1)
+
+    def words(scan: RowScan) -> int:
+        values = schedule.lanes * rows + in_transit * rows_together(scan, rows)
+        return ceil_div(step_dtype(scan).itemsize, 4) * values + 2 * rows
+
+    return max(sum(map(words, sweep.scans)) for sweep in kernel.sweeps) if kernel.scans else 0
 
 
 def _row_values(sweep: Sweep) -> int:

@@ -33,6 +33,16 @@ SCAN_LANES, SCAN_COLUMNS = 16, 8
 
 
 def schedules(kernel: Kernel, device: Device) -> Iterator[Schedule]:
+    if not kernel.scans:
+        yield from _schedules(kernel, device)
+        return
+    offered = [x for x in _schedules(kernel, device) if isinstance(x, Rows)]
+    budgeted = [_with_registers_for_scans(kernel, x) for x in dict.fromkeys(offered)]
+    fitting = [x for x in budgeted if x.registers * x.threads <= device.sm_registers]
+    yield from fitting or budgeted
+
+
+def _schedules(kernel: Kernel, device: Device) -> Iterator[Schedule]:
     # Neighbouring threads should go the way that some access is most nearly contiguous.
     innermost = {
         name
@@ -203,6 +213,13 @@ def _held_if_it_fits(kernel: Kernel, device: Device, schedule: Rows) -> Rows:
         if resident <= MAX_HELD_REGISTERS and budget * held.threads <= device.sm_registers:
             return replace(held, registers=budget)
     return schedule
+
+
+def _with_registers_for_scans(kernel: Kernel, schedule: Rows) -> Rows:
+    """With no budget, the compiler saves registers by starting each load late, or by spilling."""
+    loads = max(len(sweep.loads) for sweep in kernel.sweeps) + 1  # One is of the next step.
+    kept = BASE_REGISTERS + resident_registers(kernel, schedule) + scan_registers(kernel, schedule)
+    return replace(schedule, registers=schedule.registers or kept + REGISTERS_PER_LOAD * loads)
 
 
 def _early_registers(kernel: Kernel, schedule: Rows) -> int:

@@ -376,7 +376,7 @@ DEVICE Prefix<State> prefix(State state, State identity, Merge merge) {
       threads[threadIdx.x] = own.total;
       __syncthreads();
       const State* group = threads + threadIdx.x / GROUP * GROUP + threadIdx.x % APART;
-      _Pragma("unroll 8") for (int i = 0; i < GROUP; i += APART) {
+      _Pragma("unroll 4") for (int i = 0; i < GROUP; i += APART) {
         if (i == threadIdx.x % GROUP / APART * APART) all.before = all.total;
         all.total = merge(all.total, group[i]);
       }
@@ -386,16 +386,29 @@ DEVICE Prefix<State> prefix(State state, State identity, Merge merge) {
   }
 }
 
+// The states of several rows, which pass the same barriers together.
+template <class State, int N> struct alignas(sizeof(State) * N < 8 ? sizeof(State) * N : 8) Together { State rows[N]; };
+
 // Turns the lanes of one step into running values. Lane `j` belongs to row `j % ROWS`, whose
 // earlier steps have gone into its `carry`. That may be of a wider type, with a merge of its own.
-template <int THREADS, int STRIDE, int COUNT, class State, int N, class Carry, int ROWS, class Merge, class WideMerge>
+template <int THREADS, int STRIDE, int COUNT, int TOGETHER, class State, int N, class Carry, int ROWS, class Merge, class WideMerge>
 DEVICE void scan_step(State (&lanes)[N], Carry (&carry)[ROWS], State identity, Merge merge, WideMerge wide_merge) {
+  using States = Together<State, TOGETHER>;
+  const auto merge_each = [&](States a, States b) {
+    UNROLLED for (int i = 0; i < TOGETHER; i++) a.rows[i] = merge(a.rows[i], b.rows[i]);
+    return a;
+  };
   UNROLLED for (int j = ROWS; j < N; j++) lanes[j] = merge(lanes[j - ROWS], lanes[j]);
-  UNROLLED for (int row = 0; row < ROWS; row++) {
-    const auto group = prefix<THREADS, STRIDE, COUNT>(lanes[N - ROWS + row], identity, merge);
-    const State start = COUNT == 1 ? State(carry[row]) : merge(State(carry[row]), group.before);
-    carry[row] = wide_merge(carry[row], Carry(group.total));
-    UNROLLED for (int j = row; j < N; j += ROWS) lanes[j] = merge(start, lanes[j]);
+  UNROLLED for (int first = 0; first < ROWS; first += TOGETHER) {
+    States own, none;
+    UNROLLED for (int i = 0; i < TOGETHER; i++) own.rows[i] = lanes[N - ROWS + first + i], none.rows[i] = identity;
+    const auto group = prefix<THREADS, STRIDE, COUNT>(own, none, merge_each);
+    UNROLLED for (int i = 0; i < TOGETHER; i++) {
+      const int row = first + i;
+      const State start = COUNT == 1 ? State(carry[row]) : merge(State(carry[row]), group.before.rows[i]);
+      carry[row] = wide_merge(carry[row], Carry(group.total.rows[i]));
+      UNROLLED for (int j = row; j < N; j += ROWS) lanes[j] = merge(start, lanes[j]);
+    }
   }
 }
 

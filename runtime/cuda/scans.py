@@ -1,6 +1,6 @@
 """Scans inside a kernel. The threads of a row take its columns in order, a step at a time."""
 
-from eqsat._core.gpu.scans import carry_dtype, step_dtype
+from eqsat._core.gpu.scans import carry_dtype, rows_together, step_dtype
 from eqsat._core.gpu.schedule import Rows, ThreadLoop
 from eqsat._core.plan.kernel import RowScan
 from eqsat.runtime.cuda.scope import CudaValue, Scope
@@ -29,7 +29,8 @@ class Scanner:
         scope.out.line(f"{dtype} {name}[{scope.walk.lanes}];")
         scope.each_lane(f"{name}[j] = {value};")
         stride = schedule.row_threads if schedule.across else 1
-        call = f"scan_step<{schedule.threads}, {stride}, {schedule.column_threads}>"
+        together = rows_together(scan, schedule.row_lanes)
+        call = f"scan_step<{schedule.threads}, {stride}, {schedule.column_threads}, {together}>"
         scope.out.line(f"{call}({name}, {self._carry}, {self._identity}, {self._mergers});")
         held_as = scan.dtype if scope.always_round else scan.dtype.compute
         scope.known[scan] = CudaValue(converted(f"{name}[j]", dtype, held_as), held_as, True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from eqsat._core.gpu.scans import step_dtype
+from eqsat._core.gpu.scans import rows_together, step_dtype
 from eqsat._core.gpu.schedule import WARP, Rows, Schedule, Tiles
 from eqsat._core.index.expressions import Variable
 from eqsat._core.index.proofs import less
@@ -95,7 +95,9 @@ def _scratch_sizes(kernel: Kernel, schedule: Rows) -> Iterator[int]:
         if reduction.kind.finds_position:
             state = 2 * max(state, index_bytes(kernel))
         combines.append((state, apart, columns))
-    combines += [(step_dtype(scan).itemsize, apart, columns) for scan in kernel.scans]
+    for scan in kernel.scans:
+        state = step_dtype(scan).itemsize * rows_together(scan, schedule.row_lanes)
+        combines.append((state, apart, columns))
     combines += [(store.value.dtype.compute.itemsize, columns, rows) for store in kernel.folds]
     for x in kernel.scalars if kernel.group > 1 else ():
         if isinstance(x, GroupReduce):

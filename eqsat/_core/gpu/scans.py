@@ -1,5 +1,8 @@
-"""The types that a scan is computed in. The cost model and the code generator both ask here."""
+"""How the steps of a scan hold their values, for the cost model and the code generator."""
 
+import math
+
+from eqsat._core.gpu.lanes import VECTOR_BYTES
 from eqsat._core.index.proofs import at_least
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.plan.kernel import RowScan
@@ -14,6 +17,11 @@ def step_dtype(scan: RowScan) -> DType:
     few neighbours may overflow float32 where the running product does not.
     """
     return scan.dtype.compute if scan.kind.is_linear else scan.kind.carried_in(scan.dtype)
+
+
+def rows_together(scan: RowScan, row_lanes: int) -> int:
+    """How many of a thread's rows go through shared memory at once, and so share two barriers."""
+    return math.gcd(row_lanes, VECTOR_BYTES // step_dtype(scan).itemsize)
 
 
 def carry_dtype(scan: RowScan, steps: int) -> DType:
