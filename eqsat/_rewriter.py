@@ -34,7 +34,15 @@ from eqsat.extract.solve.greedy import greedy
 from eqsat.extract.solve.problem import Option, Problem
 
 # Kernels are the runtime's business, and it finds a norm by its Pow.
-LEFT_OUT = ("fusion", "split", "chains", "reductions", "square", "matmul_as_sum")
+LEFT_OUT = (
+    "fusion",
+    "split",
+    "chains",
+    "reductions",
+    "square",
+    "small_power",
+    "matmul_as_sum",
+)
 ROUNDS_SCALE = 2  # With no fusion to read through it, a view must travel to meet its inverse.
 
 

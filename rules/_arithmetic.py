@@ -14,11 +14,31 @@ from eqsat._core.ir.ops import Cast, Constant, Elementwise, Map, Reshape, View
 
 rule = Group("arithmetic", Stage.SIMPLIFY)
 
+MAX_POWER = 16
+
 
 @rule(Mark.REORDERING)
 def square(x: Tensor, n: Number, shape: Shape) -> Equation:
     """Exporters write a square as a power, which costs a logarithm and an exponential."""
     return equal(apply("pow", x, fill(n, shape)), x * x, when=n.value == 2)
+
+
+@rule(Mark.FINITE)
+def small_power(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
+    """Other whole powers are a few products too, and those ending in .5 need one square root."""
+    y, e, is_small = apply("pow", x, fill(n, shape)), n.value, is_small_power(n)
+
+    def power(base: Tensor, exponent: float) -> Tensor:
+        return apply("pow", base, like(base, exponent))
+
+    base = x + 0  # The root of -0.0 is -0.0, but its power is 0.0.
+    root, half = apply("sqrt", base), power(x, e / 2)
+    yield equal(y, x, when=e == 1)
+    yield equal(y, root, when=[is_small, e == 0.5])
+    yield equal(y, half * half, when=[is_small, e >= 4, e % 2 == 0])
+    yield equal(y, power(x, e - 1) * x, when=[is_small, e >= 3, e % 2 == 1])
+    yield equal(y, power(base, e - 0.5) * root, when=[is_small, e >= 1.5, e % 1 == 0.5])
+    yield equal(y, apply("reciprocal", power(x, -e)), when=[is_small, e < 0, n.dtype.is_float])
 
 
 @rule(Mark.REORDERING)
@@ -67,6 +87,12 @@ def where_uniform(holds: Number, shape: Shape, x: Tensor, y: Tensor) -> Iterator
     chosen = apply("where", fill(holds, shape), x, y)
     yield equal(chosen, x, when=holds.value != 0)
     yield equal(chosen, y, when=holds.value == 0)
+
+
+@computed
+def is_small_power(n: Number) -> bool:
+    """Each product adds to the error, and a 16-bit one might be rounded."""
+    return not n.dtype.is_half and abs(n.value) <= MAX_POWER and 2 * n.value % 1 == 0
 
 
 @computed

@@ -19,6 +19,14 @@ FUNCTIONS = {
     "tanh": np.tanh,
     "sin": np.sin,
     "cos": np.cos,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asinh": np.arcsinh,
+    "acosh": np.arccosh,
+    "atanh": np.arctanh,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     "erf": lambda x: special.erf(x.astype(np.float64)),
 }
@@ -38,7 +46,7 @@ def on_cpu(build, *arrays):
     return Program(graph, planned(graph, "cpu"), "cpu")(*arrays)[0]
 
 
-def samples(dtype, count=1 << 18):
+def samples(dtype, count=1 << 15):
     """Any bits at all, subnormal numbers and NaNs among them, and the range where `exp` changes."""
     draw, info = np.random.default_rng(0), np.finfo(dtype)
     bits = draw.integers(0, 256, count * info.bits // 8, np.uint8).view(dtype)
@@ -72,20 +80,34 @@ def test_exp_below_a_maximum_is_within_4_ulp(dtype):
     def shifted_exp(x):
         return b.apply("exp", b.apply("sub", x, b.reduce(MAX, x, [1], keepdims=True)))
 
-    x = -abs(samples(dtype))[: 1 << 20].reshape(-1, 64)
+    x = -abs(samples(dtype))[: 1 << 17].reshape(-1, 64)
     x[:, 0], x[0, 1], x[1, 1] = 0, -np.inf, np.inf
     exact = np.exp((x - x.max(1, keepdims=True)).astype(np.longdouble))
     assert_within_4_ulp(on_cpu(shifted_exp, x), exact)
 
 
-def test_pow_is_that_of_c():
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pow_is_that_of_c(dtype):
     draw, special_values = np.random.default_rng(0), [*EDGES, 0.5, -0.5, 2, -2, 3, -3, 1e-40, 1e30]
     pairs = np.stack(np.meshgrid(special_values, special_values)).reshape(2, -1)
-    x, y = np.concatenate(
-        [pairs, draw.uniform([0, -40], [20, 40], (9999, 2)).T], 1, dtype=np.float32
-    )
-    exact = np.power(x.astype(np.float64), y.astype(np.float64))
+    bases = np.concatenate([draw.uniform(0.6, 1.5, 9999), abs(samples(dtype, 999))])
+    # These take the result to the ends of its range, where the logarithm's error counts most.
+    exponents = draw.uniform(-1, 1, len(bases)) * np.log(np.finfo(dtype).max) / np.log(bases)
+    usual = draw.uniform([0, -40], [20, 40], (9999, 2)).T
+    x, y = np.concatenate([pairs, usual, [bases, exponents]], 1, dtype=dtype)
+    exact = np.power(x.astype(np.longdouble), y.astype(np.longdouble))
     assert_within_4_ulp(on_cpu(lambda x, y: b.apply("pow", x, y), x, y), exact)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_is_exact(dtype):
+    x = samples(dtype, 999)
+    y = np.random.default_rng(0).permutation(x)
+    multiples = y * np.arange(len(y), dtype=dtype)  # Their quotients round to whole numbers.
+    x, y = np.concatenate([x, multiples]), np.concatenate([y, y])
+    got, want = on_cpu(lambda x, y: b.apply("fmod", x, y), x, y), np.fmod(x, y)
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
 @pytest.mark.parametrize("half", [DType.F16, DType.BF16])

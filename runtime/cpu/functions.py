@@ -1,11 +1,13 @@
 """The rows of `FUNCTIONS` on vectors. Integers wrap and never trap, and max and min keep a NaN."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from eqsat.runtime.cpu import trigonometry
 from eqsat.runtime.cpu.llvm import U8, U64, IrFunction, Value
-from eqsat.runtime.cpu.maths import MAX_ANGLE, Maths
+from eqsat.runtime.cpu.maths import Maths
 
 _T = TypeVar("_T")
 
@@ -19,9 +21,10 @@ def apply(name: str, maths: Maths, *operands: Value) -> Value:
         return _INTEGERS[name](*operands)
     if name in _FLOATS:
         return _FLOATS[name](*operands)
-    if name in ("sin", "cos") and x.type.bits == 32:
-        return _sine(name, maths, x)
-    if hasattr(Maths, name) and not (name == "pow" and x.type.bits == 64):
+    if name in trigonometry.FUNCTIONS:
+        usual, limit = trigonometry.FUNCTIONS[name](maths, x), trigonometry.limit(name, x.type.bits)
+        return (abs(x) > limit).select_rarely(lambda: _by_lane(name, x), usual)
+    if hasattr(Maths, name):
         result: Value = getattr(maths, name)(*operands)
         return result
     return _by_lane(name, *operands)
@@ -65,7 +68,15 @@ def _quotient(a: Value, b: Value) -> Value:
 
 
 def _truncated_mod(a: Value, b: Value) -> Value:
-    return _by_lane("fmod", a, b) if a.is_float else a % _divisor(b)
+    if not a.is_float:
+        return a % _divisor(b)
+    # The rounded quotient may be one too many. With the right one, the remainder is exact.
+    size, unit = abs(a), abs(b)
+    times = (size / unit).intrinsic("floor")
+    times = (times.intrinsic("fma", -unit, size) < 0).select(times - 1, times)
+    usual = times.intrinsic("fma", -unit, size).intrinsic("copysign", a)
+    is_usual = (times < 2.0**22) & (unit < math.inf)
+    return (~is_usual).select_rarely(lambda: _by_lane("fmod", a, b), usual)
 
 
 def _floored_mod(a: Value, b: Value) -> Value:
@@ -94,12 +105,6 @@ def _fits(count: Value) -> Value:
 
 def _shift_right(a: Value, count: Value) -> Value:
     return _fits(count).select(a >> count, a >> (a.type.bits - 1) >> 1)
-
-
-def _sine(name: str, maths: Maths, x: Value) -> Value:
-    """The C library takes the angles that are too large to reduce in float32."""
-    usual = maths.sine(x, is_cosine=name == "cos")
-    return (abs(x) > MAX_ANGLE).select_rarely(lambda: _by_lane(name, x), usual)
 
 
 def _by_lane(name: str, *operands: Value) -> Value:

@@ -58,20 +58,17 @@ _EXP = {
     32: (1, 0.9999997, 0.49999145, 0.1666764, 0.04189839, 0.00829023),  # 9e-8
     64: (1, 1, *_FORMATS[64].expm1),
 }
-
-_SINE = (-0.16666667, 0.00833333, -0.00019840697, 2.7516933e-06, -2.374555e-08)  # 5e-11
-_PI = (3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15)  # They add up to it.
-MAX_ANGLE = 2.0**18
+_TWO_THIRDS = 2 / 3, 3.700743415417188e-17  # They add up to it.
 
 
-def _fma(a: Value, b: ValueLike, c: ValueLike) -> Value:
+def fma(a: Value, b: ValueLike, c: ValueLike) -> Value:
     return a.intrinsic("fmuladd", b, c)
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     result = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = _fma(result, x, coefficient)
+        result = fma(result, x, coefficient)
     return result
 
 
@@ -82,6 +79,43 @@ def _at_most(x: Value, limit: float) -> Value:
 
 def _at_least(x: Value, limit: float) -> Value:
     return (x < limit).select(limit, x)
+
+
+def _near_one(x: Value) -> tuple[Value, Value]:
+    """n and f, where x = 2^n·(1 + f), and 1 + f is from √½ to √2."""
+    form = _FORMATS[x.type.bits]
+    is_subnormal = x < 2.0 ** (1 - form.bias)
+    bits = is_subnormal.select(x * 2.0**form.fraction_bits, x).bitcast(form.integer)
+    exponent = (bits - x.like(math.sqrt(0.5)).bitcast(form.integer)) >> form.fraction_bits
+    f = (bits - (exponent << form.fraction_bits)).bitcast(x.type) - 1
+    return exponent.to(I32).to(x.type) - is_subnormal.select(x.like(form.fraction_bits), 0), f
+
+
+def _with_edges_of_log(x: Value, usual: Value) -> Value:
+    special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
+    return ((x > 0) & (x < math.inf)).select(usual, special)
+
+
+def _error_of_product(a: Value, b: ValueLike) -> Value:
+    """What `a * b` loses by rounding."""
+    return a.intrinsic("fma", b, -(a * b))
+
+
+def _log_in_two_parts(x: Value) -> tuple[Value, Value]:
+    """Of a float64, to 64 bits. As in `Maths.log`, with the errors of the leading terms kept."""
+    (n, f), ln2, (third, third_low) = _near_one(x), _FORMATS[64].ln2, _TWO_THIRDS
+    inverse = 1 / (divisor := 2 + f)
+    s = f * inverse
+    s_low = (s.intrinsic("fma", -divisor, f) - s * (2 - divisor + f)) * inverse
+    square, cube = s * s, s * s * s
+    cube_low = fma(_error_of_product(s, s), s, _error_of_product(square, s))
+    series = polynomial(square, [2 / (2 * k + 5) for k in range(10)])
+    low = fma(cube, fma(square, series, third_low), _error_of_product(cube, third))
+    low = fma(n, ln2[1], fma(cube_low, third, fma(s_low, 2 + 2 * square * (1 + square), low)))
+    high = n * ln2[0]
+    for term in 2 * s, cube * third:  # Each is smaller than the sum so far, unless that is 0.
+        high, low = high + term, low + (high - (high + term) + term)
+    return _with_edges_of_log(x, high + low), high - (high + low) + low
 
 
 class Maths:
@@ -99,7 +133,7 @@ class Maths:
         exponent, _, r = self._reduced(_at_least(x, -2 * form.bias * math.log(2)), 2 * form.bias)
         first = (exponent << (form.fraction_bits - 1)) & -(1 << form.fraction_bits)
         second = (exponent << form.fraction_bits) - first
-        return _polynomial(r, self._exp_terms(x)) * first.bitcast(x.type) * second.bitcast(x.type)
+        return polynomial(r, self._exp_terms(x)) * first.bitcast(x.type) * second.bitcast(x.type)
 
     def exp_of_negative(self, x: Value) -> Value:
         """For x <= 0. The polynomial is scaled down and the power up, which keeps that normal."""
@@ -110,7 +144,7 @@ class Maths:
         offset = form.bias + headroom
         exponent, _, r = self._reduced(_at_least(x, -offset * math.log(2)), offset)
         terms = [term * 2.0**-headroom for term in self._exp_terms(x)]
-        return _polynomial(r, terms) * (exponent << form.fraction_bits).bitcast(x.type)
+        return polynomial(r, terms) * (exponent << form.fraction_bits).bitcast(x.type)
 
     def sigmoid(self, x: Value) -> Value:
         e = self.exp_of_negative(-abs(x))
@@ -126,24 +160,18 @@ class Maths:
 
     def erf(self, x: Value) -> Value:
         form, size = _FORMATS[x.type.bits], abs(x)
-        near = _fma(x, _polynomial(x * x, form.erf_near), x)
-        tail = self.exp_of_negative(_polynomial(_at_most(size, form.erf_is_one) - 1, form.erf_far))
+        near = fma(x, polynomial(x * x, form.erf_near), x)
+        tail = self.exp_of_negative(polynomial(_at_most(size, form.erf_is_one) - 1, form.erf_far))
         return (size >= 1).select((1 - tail).intrinsic("copysign", x), near)
 
     def log(self, x: Value) -> Value:
         """With x = 2^n·(1 + f) and s = f / (2 + f), log(1 + f) = 2·atanh(s) = f - s·(f - R(s²))."""
-        form = _FORMATS[x.type.bits]
-        is_subnormal = x < 2.0 ** (1 - form.bias)
-        bits = is_subnormal.select(x * 2.0**form.fraction_bits, x).bitcast(form.integer)
-        exponent = (bits - x.like(math.sqrt(0.5)).bitcast(form.integer)) >> form.fraction_bits
-        f = (bits - (exponent << form.fraction_bits)).bitcast(x.type) - 1
-        n = exponent.to(I32).to(x.type) - is_subnormal.select(x.like(form.fraction_bits), 0)
+        form, (n, f) = _FORMATS[x.type.bits], _near_one(x)
         s = f / (2 + f)
-        series = _polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
-        small = _fma(s, _fma(s * s, series, -f), n * form.ln2[1])
-        y = _fma(n, form.ln2[0], f + small)
-        special = x.eq(0).select(-math.inf, (x < 0).select(math.nan, x))
-        return ((x > 0) & (x < math.inf)).select(y, special)
+        series = polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
+        small = fma(s, fma(s * s, series, -f), n * form.ln2[1])
+        y = fma(n, form.ln2[0], f + small)
+        return _with_edges_of_log(x, y)
 
     def log1p(self, x: Value) -> Value:
         """The logarithm of the rounded sum, corrected by what the rounding lost."""
@@ -152,8 +180,16 @@ class Maths:
         return x.eq(0).select(x, self.log(u) + lost)
 
     def pow(self, x: Value, y: Value) -> Value:
-        """C's, for float32. In float64, exp(y·log|x|) has bits to spare."""
-        size = Maths(self._has_avx512).exp(y.to(F64) * self.log(abs(x).to(F64))).to(F32)
+        """C's: exp(y·log|x|), whose exponent needs more bits than the result has."""
+        exp = Maths(self._has_avx512).exp
+        if x.type.bits == 32:
+            size = exp(y.to(F64) * self.log(abs(x).to(F64))).to(F32)
+        else:
+            high, low = _log_in_two_parts(abs(x))
+            rounded = exp(product := y * high)
+            lost = fma(y, low, _error_of_product(y, high))
+            is_usual = (abs(product) < 1000) & (rounded < math.inf)
+            size = is_usual.select(fma(rounded, lost, rounded), rounded)
         is_whole, half = y.intrinsic("floor").eq(y), y * 0.5
         is_odd = is_whole & half.intrinsic("floor").ne(half)
         size = (abs(x).eq(1) & abs(y).eq(math.inf)).select(1, size)
@@ -161,32 +197,21 @@ class Maths:
         real = ((x < 0) & (x > -math.inf) & ~is_whole).select(math.nan, signed)
         return (y.eq(0) | x.eq(1)).select(1, real)
 
-    def sine(self, x: Value, is_cosine: bool) -> Value:
-        """For a float32 up to `MAX_ANGLE`. With |x| = n·π + r, the sine of r has the right size."""
-        rounder, size = 1.5 * 2.0**23, abs(x)
-        shifted = _fma(size, 1 / math.pi, 0.5 * is_cosine) + rounder
-        n, r = shifted - rounder - 0.5 * is_cosine, size
-        for part in _PI:
-            r = _fma(n, -part, r)
-        y = _fma(r * r * r, _polynomial(r * r, _SINE), r)
-        flipped = y.bitcast(I32) ^ (shifted.bitcast(I32) << 31)
-        return (flipped if is_cosine else flipped ^ (x.bitcast(I32) & -(1 << 31))).bitcast(F32)
-
     def _expm1(self, x: Value) -> Value:
         """For |x| <= 40."""
         form = _FORMATS[x.type.bits]
         exponent, _, r = self._reduced(x, form.bias)
         power = (exponent << form.fraction_bits).bitcast(x.type)
-        return _fma(power, _fma(r * r, _polynomial(r, form.expm1), r), power - 1)
+        return fma(power, fma(r * r, polynomial(r, form.expm1), r), power - 1)
 
     def _reduced(self, x: Value, offset: int) -> tuple[Value, Value, Value]:
         """x = n·ln(2) + r. Gives an integer whose low bits are n + offset, and n and r."""
         form = _FORMATS[x.type.bits]
         rounder = 1.5 * 2.0**form.fraction_bits + offset  # Floats as large as this are whole.
-        shifted = _fma(x, 1 / math.log(2), rounder)
+        shifted = fma(x, 1 / math.log(2), rounder)
         n, r = shifted - rounder, x
         for part in [math.log(2)] if self._is_coarse else form.ln2:
-            r = _fma(n, -part, r)
+            r = fma(n, -part, r)
         return shifted.bitcast(form.integer), n, r
 
     def _exp_terms(self, x: Value) -> Sequence[float]:
@@ -196,7 +221,7 @@ class Maths:
         """AVX-512 has an instruction for y·2^n."""
         form, function = _FORMATS[x.type.bits], x.function
         _, n, r = self._reduced(x, 0)
-        y = _polynomial(r, self._exp_terms(x))
+        y = polynomial(r, self._exp_terms(x))
         name, mask = ("ps", U16) if y.type.bits == 32 else ("pd", U8)
         rest = function.constant(mask, -1), function.constant(I32, 4)  # All lanes, as rounded.
         callee = f"@llvm.x86.avx512.mask.scalef.{name}.512"

@@ -42,8 +42,10 @@ FUNCTION_INSTRUCTIONS = {
     "pow": 160,
     "sin": 20,
     "cos": 20,
-    **dict.fromkeys(("tan", "asin", "acos", "atan", "fmod", "mod"), LIBRARY_INSTRUCTIONS),
-    **dict.fromkeys(("sinh", "cosh", "asinh", "acosh", "atanh"), LIBRARY_INSTRUCTIONS),
+    **dict.fromkeys(("asin", "acos", "atan", "cosh", "fmod", "mod"), 28),
+    **dict.fromkeys(("sinh", "atanh"), 50),
+    **dict.fromkeys(("asinh", "acosh"), 66),
+    "tan": LIBRARY_INSTRUCTIONS,
 }
 _WIDENING = {DType.F16: 1, DType.BF16: 2}
 _ROUNDING = {DType.F16: 2, DType.BF16: 7}
@@ -56,9 +58,8 @@ def instructions(scalar: Scalar) -> int:
         widened = sum(_WIDENING.get(x.dtype, 0) for x in scalar.operands if is_rounded(x))
         if isinstance(scalar.op, Map):
             name = function_of(scalar)
-            if scalar.dtype is DType.F64 and name in ("sin", "cos", "pow"):
-                return widened + LIBRARY_INSTRUCTIONS
-            return widened + FUNCTION_INSTRUCTIONS[name] * (1 + (scalar.dtype is DType.F64))
+            is_doubled = scalar.dtype is DType.F64 and name != "pow"
+            return widened + FUNCTION_INSTRUCTIONS[name] * (1 + is_doubled)
         return widened + (rounding(scalar.dtype) if is_rounded(scalar) else 0)
     if isinstance(scalar, RowScan):
         return SCAN_INSTRUCTIONS * (1 + scalar.kind.rounds(scalar.dtype))
