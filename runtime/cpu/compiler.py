@@ -45,8 +45,13 @@ class Compiler:
         return sum(source.count("\n") for source in sources.values())
 
     @seldom_collecting()
-    def code(self, plan: Plan, sample: Mapping[Dimension, int] | None = None) -> CpuCode:
-        jobs, lowered = jobs_of(plan, self._isa, sample, self._routines)
+    def code(
+        self,
+        plan: Plan,
+        sample: Mapping[Dimension, int] | None = None,
+        successors: Mapping[Buffer, Buffer] | None = None,
+    ) -> CpuCode:
+        jobs, lowered = jobs_of(plan, self._isa, sample, self._routines, successors)
         new = {x.name: x.source for x, *_ in jobs if x.name not in self._addresses}
         if new:
             self._libraries.append(library := Library(new.values(), self._isa))

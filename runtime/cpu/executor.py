@@ -54,7 +54,7 @@ class CpuExecutor:
             maker(self._known(shape), buffer.dtype, code.streams)
             for buffer, shape in code.plan.outputs
         ]
-        self._jobs = code.jobs
+        self._jobs, self._openmp = code.jobs, 0
         self._arena = arena_of(code.plan, lambda buffer: self._known(buffer.bytes))
         self._idle: list[_CpuWorkspace] = []
         _executors.add(self)
@@ -94,6 +94,12 @@ class CpuExecutor:
         workspace.on_addresses(*addresses)
         self._idle.append(workspace)
 
+    def borrow_threads(self, gomp_parallel: int) -> None:
+        """From now on it runs on the threads of the OpenMP library with a function there."""
+        if gomp_parallel != self._openmp:
+            self._openmp = gomp_parallel
+            self.forget_workspaces()
+
     def forget_workspaces(self) -> None:
         self._idle.clear()
 
@@ -128,7 +134,8 @@ class CpuExecutor:
 
     def _workspace(self, jobs: Sequence[Job], block: Block) -> _CpuWorkspace:
         plan, pool = self._plan, thread_pool()
-        pool.grow(team := self._team(jobs))
+        team = self._team(jobs)
+        pool.grow(1 if self._openmp else team)
 
         varying = [*plan.inputs, *(buffer for buffer, _ in plan.outputs)]
         fixed = {b: x.ctypes.data for b, x in self._code.constants.items()}
@@ -163,6 +170,7 @@ class CpuExecutor:
                 CallWord.SCRATCH: block.address + self._arena.bytes,
                 CallWord.SCRATCH_BYTES: self._scratch_bytes,
                 CallWord.FIRST_STEP: steps[-1].ctypes.data if steps else 0,
+                CallWord.OPENMP: self._openmp,
                 SignatureWord.ARRAY_TYPE: id(np.ndarray),
                 SignatureWord.INPUTS: len(plan.inputs),
                 SignatureWord.OUTPUTS: len(plan.outputs),

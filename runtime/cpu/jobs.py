@@ -18,6 +18,7 @@ from eqsat._core.plan.renaming import renumbered
 from eqsat._core.substitution import Substitution
 from eqsat.runtime.cpu import blas, callbacks, panels, scatter
 from eqsat.runtime.cpu.codegen import Routine, generate
+from eqsat.runtime.cpu.in_place import overwriting
 from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
 from eqsat.runtime.cpu.lowering import lowered
 
@@ -46,10 +47,12 @@ def jobs_of(
     isa: InstructionSet,
     sample: Mapping[Dimension, int] | None = None,
     known: dict[Hashable, Routine] | None = None,
+    successors: Mapping[Buffer, Buffer] | None = None,
 ) -> tuple[list[Job], Plan]:
     """With the plan that has a step for each job. Open sizes were scheduled for the `sample`.
 
-    Code is generated for buffers numbered from 0, so that a network's layers share it.
+    Code is generated for buffers numbered from 0, so that a network's layers share it. `successors`
+    has, for some inputs, the output that will lie in the same memory.
     """
     values, routines = sample or {}, {} if known is None else known
     sampled = Substitution.of(values)
@@ -84,6 +87,7 @@ def jobs_of(
 
     def launch(kernel: Kernel, schedule: Hashable, number: int) -> Job:
         assert isinstance(schedule, Loops), "the plan is for another target"
+        kernel, schedule = overwriting(kernel, schedule, successors or {})
         plain, points = renumbered(kernel), kernel.rows * longest(kernel)
         own = tuned(plain) if values else plain
         undivided = is_map(own) and [x.is_in_one_task for x in nest_of(own, schedule).outer]

@@ -10,6 +10,9 @@ caller closes it and waits for a count of 0, marking the state as waiting if it 
 
 Threads are started and put to sleep by the functions of Python's C interface that need no GIL, and
 which every platform has.
+
+A caller that runs between OpenMP's parallel regions, as PyTorch's does, lends us OpenMP's threads
+instead. They spin for milliseconds after each region, and would take the cores from ours.
 """
 
 from enum import IntEnum
@@ -32,9 +35,9 @@ class StepWord(IntEnum):
 
 
 class CallWord(IntEnum):
-    """The words that describe one caller's run of a plan."""
+    """The words that describe one caller's run of a plan. `OPENMP` is `GOMP_parallel`, or 0."""
 
-    POOL, THREADS, ADDRESSES, SCRATCH, SCRATCH_BYTES, FIRST_STEP, END = range(7)
+    POOL, THREADS, ADDRESSES, SCRATCH, SCRATCH_BYTES, FIRST_STEP, OPENMP, END = range(8)
 
 
 class PoolWord(IntEnum):
@@ -42,7 +45,7 @@ class PoolWord(IntEnum):
 
     IS_TAKEN, DONE = range(2)
     EPOCH, STEP, CALL, TEAM = range(_APART, _APART + 4)
-    STATE = 2 * _APART
+    STATE, ARRIVED = range(2 * _APART, 2 * _APART + 2)
     END = 3 * _APART
 
 
@@ -209,8 +212,21 @@ def _define_worker(module: Module, work: IrFunction, isa: InstructionSet) -> Non
                 leave_if(function.constant(BIT, 1))
 
 
+def _define_borrowed_worker(module: Module, work: IrFunction, isa: InstructionSet) -> Value:
+    """What each of OpenMP's threads runs. There may be more of them than the team, or fewer."""
+    function = module.define("borrowed_worker", VOID, PTR)
+    (pool,) = function.parameters
+    me = _update(pool, PoolWord.ARRIVED, "add", 1)
+    with function.when(me < word(pool, PoolWord.TEAM)):
+        lenders_mode = _exchange_float_mode(function, isa)
+        work(pool, me)
+        _exchange_float_mode(function, isa, lenders_mode)
+    return Value(function, PTR, "@borrowed_worker")
+
+
 def _define_share(module: Module, work: IrFunction, isa: InstructionSet) -> IrFunction:
     """Runs one step. While another caller has the pool, this one works alone."""
+    borrowed_worker = _define_borrowed_worker(module, work, isa)
     function = module.define("share", VOID, PTR, PTR)
     (call, step), zero = function.parameters, function.constant(U64, 0)
     pool, chunks = word(call, CallWord.POOL, PTR), word(step, StepWord.CHUNKS)
@@ -220,6 +236,14 @@ def _define_share(module: Module, work: IrFunction, isa: InstructionSet) -> IrFu
             pool.at(U64, int(field)).store(value)
         with function.loop(team) as owner:
             _thread(pool, owner).at(U64, int(Thread.NEXT_CHUNK)).store(chunks * owner // team)
+        with function.when(word(call, CallWord.OPENMP).ne(0)):
+            _update(pool, PoolWord.ARRIVED, "xchg", 0)
+            # With a count other than its default, OpenMP would end some threads and start others.
+            defaults = [function.constant(I32, 0)] * 2
+            parallel = word(call, CallWord.OPENMP, PTR)
+            function.call(VOID, parallel.name, borrowed_worker, pool, *defaults)
+            _update(pool, PoolWord.IS_TAKEN, "xchg", 0)
+            function.give()
         _update(pool, PoolWord.STATE, "or", _OPEN)
         _update(pool, PoolWord.EPOCH, "add", 1)
         with function.loop(team, 1) as number:
