@@ -134,8 +134,8 @@ def test_an_output_may_be_changed_in_place_before_the_backward_pass(torch):
 
 
 def test_what_is_left_to_pytorch_is_logged_with_why(torch, caplog):
-    compiled(torch, lambda x: x.sort(0)[0].exp().cumsum(0))(torch.randn(4))
-    assert "left 1 aten.sort.default to PyTorch: eqsat has no such op" in caplog.text
+    compiled(torch, lambda x: x.cummax(0)[0].exp().lgamma())(torch.randn(4))
+    assert "left 1 aten.cummax.default to PyTorch: eqsat has no such op" in caplog.text
     assert "aten.exp.default to PyTorch: there is nothing to fuse it with" in caplog.text
 
 

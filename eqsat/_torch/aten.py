@@ -4,20 +4,21 @@ import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
-import numpy as np
 import torch
 
 from eqsat._core.index.sizes import Size, typical
 from eqsat._core.ir import builder, composites, ops, reductions
 from eqsat._core.ir.builder import apply, carried_as, reshape
 from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
-from eqsat._core.ir.graph import Node, upstream
-from eqsat._core.ir.interpreter import constant_value
+from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ranges import positions, sliced
 from eqsat._core.support.errors import NotModelledError
 from eqsat._torch import layers
+from eqsat._torch.indexing import INDEXING, Guarded
+from eqsat._torch.pooling import POOLS
 from eqsat._torch.symbols import Binding, size_of
 
 DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
@@ -41,8 +42,10 @@ def name_of(call: Any) -> str:
     return str(call.target._opname) if getattr(call.target, "namespace", "") == "aten" else ""
 
 
-def converted(call: Any, values: Mapping[Any, Any], binding: Binding) -> Any:
-    """The node, or the tuple of nodes, that an FX node gives."""
+def converted(
+    call: Any, values: Mapping[Any, Any], binding: Binding, conditions: list[Node]
+) -> Any:
+    """The node, or the tuple of nodes, that an FX node gives. It adds to the `conditions`."""
     given, options = torch.fx.node.map_arg((call.args, call.kwargs), values.__getitem__)
     if call.target is operator.getitem:
         return given[0][given[1]]
@@ -58,6 +61,9 @@ def converted(call: Any, values: Mapping[Any, Any], binding: Binding) -> Any:
     except TypeError:
         raise NotModelledError("eqsat does not take these arguments") from None
     made = converter(types[0], *given, **options)
+    if isinstance(made, Guarded):
+        conditions += made.conditions
+        made = made.value
     nodes = [made] if isinstance(made, Node) else list(made)
     for i, wanted in enumerate(types[1 : len(nodes)], 1):
         # On some devices PyTorch leaves empty the statistics that no backward pass needs.
@@ -113,6 +119,13 @@ def _compared(name: str, a: Any, b: Any) -> Node:
     return apply(name, _as(a, dtype), _as(b, dtype))
 
 
+def _sign(out: TensorType, x: Node) -> Node:
+    """That of NaN is 0."""
+    if x.dtype is DType.BOOL:
+        return x
+    return apply("where", apply("equal", x, x), apply("sign", x), 0)
+
+
 def _clamp(out: TensorType, x: Node, min: Any = None, max: Any = None) -> Node:
     for name, bound in ("max", min), ("min", max):
         x = x if bound is None else _function(name, out, x, bound)
@@ -162,14 +175,10 @@ def _cat(out: TensorType, parts: Sequence[Node], dim: int = 0) -> Node:
     return builder.concat(filled, dim) if filled else _filled(out, 0)
 
 
-def _slice_backward(
-    out: TensorType, x: Node, sizes: Any, dim: int, start: int, end: int, step: int
-) -> Node:
-    taken = sliced(out.shape[dim], start, end, 1)
-    if step != 1:
-        raise NotModelledError("its step is not 1")
-    after = out.shape[dim] - taken.start - x.shape[dim]
-    return builder.pad(x, dim % x.rank, taken.start, after, builder.fill(0, x.dtype))
+def _repeat(out: TensorType, x: Node, repeats: Sequence[int]) -> Node:
+    sizes = (1,) * (len(repeats) - x.rank) + x.shape
+    spaced = reshape(x, [n for size in sizes for n in (1, size)])
+    return builder.broadcast(spaced, tuple(chain(*zip(repeats, sizes, strict=True))))
 
 
 def _pad(out: TensorType, x: Node, pad: Sequence[int], value: float = 0) -> Node:
@@ -187,20 +196,42 @@ def _roll(out: TensorType, x: Node, shifts: Sequence[int], dims: Sequence[int] =
     return x
 
 
-def _index(out: TensorType, x: Node, indices: Sequence[Node | None]) -> Node:
-    """For an upsampling: each of the last axes has positions of its own, known to be valid."""
-    for axis, places in enumerate(indices):
-        if places:
-            if (
-                places.shape != (places.type.size,) + (1,) * (x.rank - 1 - axis)
-                or None in indices[axis:]
-            ):
-                raise NotModelledError("its indices are not one list for each of the last axes")
-            places = reshape(places, [places.type.size])
-            if not any(ops.varies(y.op) or y.type.is_open for y in upstream([places])):
-                places = builder.constant(np.array(constant_value(places)))
-            x = builder.gather(x, places, axis)
-    return x
+def _divided(out: TensorType, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
+    if not rounding_mode:
+        return _function("div", out, a, b)
+    a, b = _wide(a, out), _wide(b, out)
+    if rounding_mode == "floor":
+        return _unless_by_zero(composites.floor_divide(a, b), b)
+    quotient = apply("div", a, b)
+    if out.dtype.is_float:
+        quotient = builder.widened(_as(quotient, out.dtype))
+        towards_zero = (apply(name, quotient) for name in ("ceil", "floor"))
+        quotient = apply("where", apply("less", quotient, 0), *towards_zero)
+    return _unless_by_zero(quotient, b)
+
+
+def _remainder(name: str, out: TensorType, a: Any, b: Any) -> Any:
+    return _unless_by_zero(_function(name, out, a, b), _wide(b, out))
+
+
+def _unless_by_zero(result: Node, divisor: Node) -> Node | Guarded:
+    """PyTorch raises where an integer is divided by 0."""
+    is_known = isinstance(divisor.op, ops.Fill) and divisor.op.value.value != 0
+    if result.dtype.is_float or is_known:
+        return result
+    return Guarded(result, [apply("not", apply("equal", divisor, 0))])
+
+
+def _running(kind: reductions.Reduction, out: TensorType, x: Node, dim: int) -> Any:
+    return _statistic(lambda y, over: builder.scan(kind, y, *over) if over else y, out, x, dim)
+
+
+def _logical(
+    kind: reductions.Reduction, out: TensorType, x: Node, dim: Any = None, keepdim: bool = False
+) -> Node:
+    """Unlike in a sum, an empty list names no axis."""
+    x = _as(x, DType.BOOL)
+    return x if dim in ([], ()) else builder.reduce(kind, x, layers.axes(x, dim))
 
 
 def _statistic(
@@ -241,6 +272,7 @@ FACTORIES: dict[str, Converter] = {
         lambda out, *given: _filled(out, given[-1]),
     ),
     "arange": _arange,
+    "empty_strided": lambda out, *_: _filled(out, 0),
 }
 REDUCTIONS: dict[str, Converter] = {
     "sum": partial(_statistic, composites.total),
@@ -252,21 +284,31 @@ REDUCTIONS: dict[str, Converter] = {
     "argmin": partial(_located, reductions.ARGMIN),
     "max": partial(_extreme, "max"),
     "min": partial(_extreme, "min"),
+    "any": partial(_logical, reductions.ANY_OF),
+    "all": partial(_logical, reductions.ALL),
+    "cumsum": partial(_running, reductions.SUM),
+    "cumprod": partial(_running, reductions.PROD),
     **layers.STATISTICS,
+    **POOLS,
 }
 _SAME_NAME = """neg abs relu reciprocal sigmoid floor ceil round sqrt exp expm1 log1p erf sin
-    cos tan asin acos atan sinh cosh tanh mul div"""
+    cos tan asin acos atan sinh cosh tanh mul"""
 CONVERTERS: dict[str, Converter] = {
     **VIEWS,
     **FACTORIES,
     **REDUCTIONS,
     **layers.ACTIVATIONS,
+    **INDEXING,
     "log": lambda out, x: composites.log(_as(x, out.dtype)),
     **{name: partial(_function, name) for name in _SAME_NAME.split()},
     **{f"bitwise_{name}": partial(_function, name) for name in ("and", "or", "xor")},
     **{f"{name}imum": partial(_function, name) for name in ("max", "min")},
     **{name: partial(_sum_or_difference, name) for name in ("add", "sub")},
     "rsub": lambda out, a, b, alpha=1: _sum_or_difference("sub", out, b, a, alpha),
+    "div": _divided,
+    "floor_divide": partial(_divided, rounding_mode="floor"),
+    "remainder": partial(_remainder, "mod"),
+    "fmod": partial(_remainder, "fmod"),
     "rsqrt": lambda out, x: _power(out, x, -0.5),
     "pow": _power,
     "clamp": _clamp,
@@ -278,6 +320,7 @@ CONVERTERS: dict[str, Converter] = {
     "le": lambda out, a, b: _compared("less_equal", a, b),
     "gt": lambda out, a, b: _compared("less", b, a),
     "ge": lambda out, a, b: _compared("less_equal", b, a),
+    "sign": _sign,
     "isnan": lambda out, x: apply("isnan", x),
     "logical_not": lambda out, x: apply("not", _as(x, DType.BOOL)),
     "logical_and": lambda out, a, b: apply("and", _as(a, DType.BOOL), _as(b, DType.BOOL)),
@@ -295,6 +338,5 @@ CONVERTERS: dict[str, Converter] = {
     ),
     "roll": _roll,
     "constant_pad_nd": _pad,
-    "slice_backward": _slice_backward,
-    "_unsafe_index": _index,
+    "repeat": _repeat,
 }

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,7 +16,8 @@ from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import EqsatError, described
 from eqsat._settings import Settings, settings_from_keywords
 from eqsat._torch.binding import MAX_BINDINGS, Partitioned
-from eqsat._torch.decompositions import decompositions
+from eqsat._torch.channels_last import ChannelsLast, has_convolutions
+from eqsat._torch.decompositions import decompositions, early_decompositions
 from eqsat._torch.planning import Planner
 from eqsat._torch.symbols import Binder
 from eqsat.runtime._backends import host_backend
@@ -34,13 +35,17 @@ def backend(
     given = dict(options or {})
     settings_from_keywords(given)
 
+    first_saved = None  # Among the outputs of a forward pass that has convolutions.
+
     def partition(joint: Any, *rest: Any, **keywords: Any) -> Any:
+        nonlocal first_saved
+        first_saved = keywords["num_fwd_outputs"] if has_convolutions(joint) else None
         if _has_ties(joint):
             given["exact"] = True
             return default_partition(joint, *rest, **keywords)
         return min_cut_rematerialization_partition(joint, *rest, **keywords)
 
-    def compiler(graph: Any, _: object) -> Callable[[list[Any]], Any]:
+    def compiler(graph: Any, _: object, is_forward: bool) -> Callable[[list[Any]], Any]:
         own = given | {"exact": True} if _has_ties(graph) else dict(given)
 
         @cache
@@ -50,34 +55,45 @@ def backend(
                 return settings_from_keywords(own)
             return settings_from_keywords(own | {"backend": "cuda" if is_cuda else host_backend()})
 
-        return _lazily(graph, Planner(settings), is_symbolic)
+        function = graph
+        if not is_symbolic and (first_saved is not None or has_convolutions(graph)):
+            function = ChannelsLast(
+                graph, first_saved if is_forward else None, decompositions()
+            ).run
+        return _lazily(graph, function, Planner(settings), is_symbolic)
 
     # Decomposing may add guards on symbolic sizes, so it is done while Dynamo still takes them.
     is_symbolic = any(isinstance(x, torch.SymInt) for x in examples)
     return aot_autograd(
-        fw_compiler=compiler,
+        fw_compiler=partial(compiler, is_forward=True),
+        bw_compiler=partial(compiler, is_forward=False),
         partition_fn=partition,
-        decompositions=decompositions() if is_symbolic else None,
-        keep_inference_input_mutations=False,
+        decompositions=decompositions() if is_symbolic else early_decompositions(),
+        keep_inference_input_mutations=True,
     )(module, examples)
 
 
-def _lazily(graph: Any, planner: Planner, is_symbolic: bool) -> Callable[[list[Any]], Any]:
-    """A graph is planned when it is first called, and bound to each new set of sizes."""
+def _lazily(
+    graph: Any, function: Callable[..., Any], planner: Planner, is_symbolic: bool
+) -> Callable[[list[Any]], Any]:
+    """A graph is planned when it is first called, and bound to each new set of sizes.
+
+    Where it is traced again for that, `function` is what runs it.
+    """
     known = BoundedDict[Hashable, Callable[..., Any]](MAX_BINDINGS)
     binder = Binder([x.meta.get("val") for x in graph.graph.find_nodes(op="placeholder")])
     once: list[Partitioned] = []
 
     def bound(arguments: list[Any]) -> Callable[..., Any]:
         if not is_symbolic:
-            return _specialised(graph, arguments, planner)
+            return _specialised(function, arguments, planner)
         try:
             binding = binder.binding(arguments)
             if not once:
                 once.append(Partitioned(graph, binding, planner))
         except Exception as error:  # A trace at these sizes is as right.
             _log.info("planned a graph for its present sizes alone: %s", described(error))
-            return _specialised(graph, arguments, planner)
+            return _specialised(function, arguments, planner)
         return once[0].at(binding)
 
     def run(arguments: list[Any]) -> Any:
@@ -99,13 +115,15 @@ def _has_ties(module: Any) -> bool:
     return any(node.args[0].meta["val"].is_floating_point() for node in tests)
 
 
-def _specialised(graph: Any, arguments: list[Any], planner: Planner) -> Callable[..., Any]:
-    """Traces the graph again, at just these sizes and strides."""
+def _specialised(
+    function: Callable[..., Any], arguments: list[Any], planner: Planner
+) -> Callable[..., Any]:
+    """Traces a graph again, at just these sizes and strides."""
     places = [i for i, x in enumerate(arguments) if isinstance(x, Tensor)]
     numbers = dict(enumerate(arguments))
 
     def on_tensors(*tensors: Any) -> Any:
-        return graph(*(numbers | dict(zip(places, tensors, strict=True))).values())
+        return function(*(numbers | dict(zip(places, tensors, strict=True))).values())
 
     try:
         with torch.no_grad(), FakeTensorMode(allow_non_fake_inputs=True):
@@ -116,7 +134,7 @@ def _specialised(graph: Any, arguments: list[Any], planner: Planner) -> Callable
             static = make_fx(on_tensors, decompositions())(*fakes)
     except Exception as error:  # Such as an op whose shape the data decides.
         _log.info("left a whole graph to PyTorch: it has no fixed shapes (%s)", described(error))
-        return graph  # type: ignore[no-any-return]
+        return function
     forward = Partitioned(static, {}, planner).at({})
     if len(places) == len(arguments):
         return forward

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
@@ -34,10 +34,10 @@ class Partitioned:
         self._regions = []
         for call in list(module.graph.nodes):
             if call.op == "call_module" and call.target.startswith(PREFIX):
-                self._regions.append(
-                    _BoundRegions(module.get_submodule(call.target), binding, planner)
-                )
-                _call_an_argument(call, self._regions[-1].plans.device)
+                region = module.get_submodule(call.target)
+                plans = RegionPlans(region.graph, binding, planner, dict(_updates(call)))
+                self._regions.append(_BoundRegions(region, plans))
+                _call_an_argument(call, plans.device)
         module.recompile()
         self._forward = module.forward
         for (op, why), count in left.items():
@@ -52,24 +52,25 @@ class Partitioned:
 class _BoundRegions:
     """Many regions of a graph mention few of its symbols, and stay bound while others change."""
 
-    def __init__(self, module: Any, binding: Binding, planner: Planner) -> None:
-        self._module, self.plans = module, RegionPlans(module.graph, binding, planner)
+    def __init__(self, module: Any, plans: RegionPlans) -> None:
+        self._module, self._plans = module, plans
         self._known = BoundedDict[Hashable, Callable[..., Any]](MAX_BINDINGS)
 
     def at(self, binding: Binding) -> Callable[..., Any]:
-        key = tuple([binding[symbol] for symbol in self.plans.symbols])
+        key = tuple([binding[symbol] for symbol in self._plans.symbols])
         if (run := self._known.get(key)) is None:
             run = self._known[key] = self._bound(binding)
         return run
 
     def _bound(self, binding: Binding) -> Callable[..., Any]:
+        in_pytorch = partial(self._in_pytorch, binding)
         try:
-            region = Region(self.plans, binding)
+            region = Region(self._plans, binding, in_pytorch)
         except (NotModelledError, ShapeError) as error:
-            if not self.plans.symbols:
+            if not self._plans.symbols:
                 raise
             _log.info("left a region to PyTorch at its present sizes: %s", described(error))
-            return partial(self._in_pytorch, binding)
+            return in_pytorch
         if not self._known:
             count = sum(node.op == "call_function" for node in self._module.graph.nodes)
             _log.info("took %d ops, as %d kernels", count, region.expected.kernels)
@@ -111,6 +112,20 @@ def _reads_memory(node: Any) -> bool:
         x.op == "call_function" and isinstance(x.meta.get("val"), torch.SymInt)
         for x in node.all_input_nodes
     )
+
+
+def _updates(call: Any) -> Iterator[tuple[int, int]]:
+    """Each result of a region that is only copied into an operand that nothing else reads.
+
+    If the region writes it there, PyTorch finds that the copy is of a tensor to itself.
+    """
+    operands = [x for x in call.args if not isinstance(x.meta.get("val"), torch.SymInt)]
+    for result in call.users:
+        user, *others = result.users
+        if not others and user.target is torch.ops.aten.copy_.default:
+            target = user.args[0]
+            if target.op == "placeholder" and target.users.keys() == {call, user}:
+                yield result.args[1], operands.index(target)
 
 
 def _call_an_argument(call: Any, device: Any) -> None:

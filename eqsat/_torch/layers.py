@@ -128,6 +128,16 @@ def _batch_norm(
     return _affine(y, weight, bias, channel), mean, scale, *running
 
 
+def _batch_norm_no_statistics(
+    out: TensorType, x: Node, weight: Any, bias: Any, training: bool, momentum: float, eps: float
+) -> Any:
+    """PyTorch writes an instance norm as this, on a batch of one."""
+    if not training:
+        raise NotModelledError("it has no statistics to use")
+    y, *statistics = composites.standardized(widened(x), [0, *range(2, x.rank)], eps)
+    return _affine(y, weight, bias, (x.shape[1],) + (1,) * (x.rank - 2)), *statistics
+
+
 def _batch_norm_no_training(
     out: TensorType,
     x: Node,
@@ -161,6 +171,7 @@ STATISTICS: dict[str, Callable[..., Any]] = {
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "_fused_rms_norm": _rms_norm,
+    "_native_batch_norm_legit": _batch_norm_no_statistics,
     "_native_batch_norm_legit_functional": _batch_norm,
     "_native_batch_norm_legit_no_training": _batch_norm_no_training,
 }

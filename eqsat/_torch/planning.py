@@ -1,7 +1,7 @@
 """The programs of one region: one search for all the values of its symbols, where that works."""
 
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,9 +18,12 @@ from eqsat._core.support.errors import NotModelledError, described
 from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat._torch.aten import DTYPES, converted
+from eqsat._torch.executors import Updates, executor_for
+from eqsat._torch.indexing import all_hold
 from eqsat._torch.layouts import Layout
 from eqsat._torch.symbols import Binding, size_of, symbols_in
 from eqsat._variant import Variant
+from eqsat.runtime.cpu.executor import CpuExecutor
 
 MAX_VARIANTS = 8  # Of one region with open dimensions. Further sizes are planned one by one.
 MAX_PROGRAMS = 64  # Of one region, for known sizes. An older one is read from the cache on disk.
@@ -35,6 +38,7 @@ class Planner:
     def __init__(self, settings: Callable[[bool], tuple[str, Settings]]) -> None:
         self.settings = settings  # With the back end, by whether the tensors are on a GPU.
         self._shared = BoundedDict[Hashable, Variant](MAX_SHARED)
+        self._executors = BoundedDict[Hashable, tuple[CpuExecutor, Mapping[int, int]]](MAX_SHARED)
 
     def variant(self, graph: Graph, is_cuda: bool) -> Variant:
         key = fingerprint(graph, []), is_cuda
@@ -43,12 +47,20 @@ class Planner:
             variant = self._shared[key] = Variant.planned(graph, settings, backend)
         return variant
 
+    def executor(self, program: Program, updates: Updates) -> tuple[CpuExecutor, Mapping[int, int]]:
+        if (found := self._executors.get((program, updates))) is None:
+            found = self._executors[program, updates] = executor_for(program, updates)
+        return found
+
 
 class Planned(NamedTuple):
     """The program takes each tensor as the flat memory that it spans.
 
     Those lengths do not tell the values of open dimensions. So a program that has some takes first
     an empty tensor of the shape `carrier`, which is 0 and then the value of each symbol.
+
+    If PyTorch would raise for some values, such as a position outside its axis, one more output
+    says whether the values were valid.
     """
 
     program: Program
@@ -56,8 +68,12 @@ class Planned(NamedTuple):
 
 
 class RegionPlans:
-    def __init__(self, graph: Any, binding: Binding, planner: Planner) -> None:
-        self._graph, self._planner = graph, planner
+    """`updates` has, for some results, the input whose memory each may take."""
+
+    def __init__(
+        self, graph: Any, binding: Binding, planner: Planner, updates: Mapping[int, int]
+    ) -> None:
+        self._graph, self._planner, self._updates = graph, planner, updates
         holders = graph.find_nodes(op="placeholder")
         self._holders = [x for x in holders if not isinstance(x.meta["val"], torch.SymInt)]
         self._integers = [x for x in holders if x not in self._holders]
@@ -101,6 +117,13 @@ class RegionPlans:
             program = self._programs[key] = found
         return program
 
+    def executor(self, program: Program) -> tuple[CpuExecutor, Mapping[int, int]]:
+        """Of a program for the `cpu` back end, with those of the updates that it does in place."""
+        updates = () if self.symbols else self._updates.items()
+        alike = [(y, x) for y, x in updates if self.outputs[y] == self.inputs[x]]
+        is_guarded = len(program.output_names) > len(self.outputs)  # It may have to run again.
+        return self._planner.executor(program, () if is_guarded else tuple(alike))
+
     def _open(self, shapes: tuple[Shape, ...]) -> Program | None:
         for variant in self._variants:
             if isinstance(program := variant.at(shapes), Program):
@@ -130,11 +153,13 @@ class RegionPlans:
         ]
         values: dict[Any, Any] = {x: size_of(x.meta["val"], binding) for x in self._integers}
         values |= zip(self._holders, map(Layout.viewed, layouts, inputs), strict=True)
+        conditions: list[Node] = []
         for call in self._graph.nodes:
             if call.op == "call_function":
-                values[call] = converted(call, values, binding)
+                values[call] = converted(call, values, binding, conditions)
         results = (values[y] for y in self._graph.output_node().args[0])
         outputs = tuple(map(builder.transpose, results, self.orders))
+        outputs += (all_hold(conditions),) if conditions else ()
         return Graph((*first, *inputs), outputs, tuple(f"y{i}" for i in range(len(outputs))))
 
     def _planned(self, graph: Graph) -> Variant:

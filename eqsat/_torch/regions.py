@@ -1,18 +1,20 @@
 """Finds the regions of an FX graph that eqsat takes. PyTorch keeps the rest."""
 
+import math
 import operator
+import sys
 from collections import Counter
+from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
-from torch.fx.passes.operator_support import create_op_support
 from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
 
 from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.support.errors import EqsatError, NotModelledError
 from eqsat._torch.aten import FACTORIES, REDUCTIONS, VIEWS, converted, name_of, type_of
+from eqsat._torch.grouping import grouped
 from eqsat._torch.layers import ACTIVATIONS
 from eqsat._torch.layouts import Layout
 from eqsat._torch.symbols import Binding, size_of, symbols_in
@@ -41,23 +43,37 @@ def partitioned(module: Any, binding: Binding) -> tuple[Any, Counter[tuple[str, 
         if _is_free(call) and any(user in refused or user.op == "output" for user in call.users):
             refused.setdefault(call, "it costs PyTorch next to nothing")
 
-    taken = set(calls) - refused.keys()
-    support = create_op_support(lambda _, node: node in taken)
-    proposed = CapabilityBasedPartitioner(module, support, True).propose_partitions()
-    home = {node: i for i, partition in enumerate(proposed) for node in partition.nodes}
-    regions: dict[int, dict[Any, None]] = {}
-    for call in (call for call in reversed(calls) if call in home):
-        if _is_free(call):
-            home[call] = home[next(iter(call.users))]
-        regions.setdefault(home[call], {})[call] = None
-    for number, region in list(regions.items()):
-        work = [call for call in region if name_of(call) and not _is_free(call)]
-        if not any(_tensors(x) for call in region for x in call.all_input_nodes if x not in region):
-            refused |= dict.fromkeys(regions.pop(number), "it depends on no tensor")
-        elif len(work) < 2 and not any(_gains_alone(call, binding) for call in work):
-            refused |= dict.fromkeys(regions.pop(number), "there is nothing to fuse it with")
+    def size(value: Any) -> int:
+        """The parts of a tuple stay with it, and a view stays with its only user."""
+        if value.op == "call_function" and value not in refused and _is_attached(value):
+            return sys.maxsize
+        example = value.meta.get("val")
+        is_known = (
+            isinstance(example, torch.Tensor) and symbols_in(example).keys() <= binding.keys()
+        )
+        return math.prod(size_of(n, binding) for n in example.shape) if is_known else 0
+
+    regions = []
+    for region in grouped(list(module.graph.nodes), set(calls) - refused.keys(), size):
+        if reason := _why_not_worthwhile(dict.fromkeys(region), binding):
+            refused |= dict.fromkeys(region, reason)
+        else:
+            regions.append(dict.fromkeys(region))
     left = Counter((str(call.target), why) for call, why in refused.items() if why)
-    return fuse_by_partitions(module, list(regions.values()), PREFIX, True), left
+    return fuse_by_partitions(module, regions, PREFIX, True), left
+
+
+def _is_attached(call: Any) -> bool:
+    return _is_free(call) or isinstance(call.meta["val"], tuple | list)
+
+
+def _why_not_worthwhile(region: Collection[Any], binding: Binding) -> str | None:
+    if not any(_tensors(x) for call in region for x in call.all_input_nodes if x not in region):
+        return "it depends on no tensor"
+    work = [call for call in region if name_of(call) and not _is_free(call)]
+    if len(work) < 2 and not any(_gains_alone(call, binding) for call in work):
+        return "there is nothing to fuse it with"
+    return None
 
 
 def _is_free(call: Any) -> bool:
@@ -94,7 +110,7 @@ def _obstacle(call: Any, device: Any, binding: Binding) -> str | None:
     try:
         if any(symbols_in(x.meta.get("val")).keys() - binding.keys() for x in (call, *operands)):
             return "the data decides a shape"
-        converted(call, {x: _stand_in(x, call, binding) for x in operands}, binding)
+        converted(call, {x: _stand_in(x, call, binding) for x in operands}, binding, [])
     except EqsatError as error:
         return str(error)
     places = {x.device for node in (call, *operands) for x in _tensors(node)}

@@ -1,6 +1,6 @@
 """Runs a region on PyTorch's tensors, whatever their strides, and gives those that it expects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,20 +16,19 @@ from eqsat.runtime.cpu.executor import CpuExecutor
 
 
 class Region:
-    """At one value for each of its symbols."""
+    """At one value for each of its symbols. `in_pytorch` runs it op by op."""
 
-    def __init__(self, plans: RegionPlans, binding: Binding) -> None:
-        self._plans, self._binding = plans, binding
+    def __init__(self, plans: RegionPlans, binding: Binding, in_pytorch: Callable[..., Any]):
+        self._plans, self._binding, self._in_pytorch = plans, binding, in_pytorch
         self._layouts = [x.at(binding) for x in plans.inputs]
         self._results = [y.at(binding) for y in plans.outputs]
         self.expected, self._carrier = plans.foreseen(self._layouts, binding)
         self.run: Callable[..., Sequence[Any]] = self._by_dlpack
-        native = self.expected._native
         is_dense = all(map(Layout.is_packed, self._results, plans.orders))
-        if native and is_dense and plans.device.type == "cpu":
-            self.run = self._by_address(native)
+        if self.expected.backend == "cpu" and is_dense and plans.device.type == "cpu":
+            self.run = self._by_address(*plans.executor(self.expected))
 
-    def _by_dlpack(self, *tensors: Any) -> tuple[Any, ...]:
+    def _by_dlpack(self, *tensors: Any) -> Any:
         plain = [x.detach().resolve_neg() for x in tensors]
         program, layouts, first = self.expected, self._layouts, []
         if self._carrier:
@@ -41,16 +40,28 @@ class Region:
         elif self._carrier:
             first = [torch.empty(self._carrier, dtype=torch.uint8, device=self._plans.device)]
         flat = (x.as_strided((own.span,), (1,)) for x, own in zip(plain, layouts, strict=True))
-        return tuple(map(_laid_out, program(*first, *flat), self._results, self._plans.orders))
+        outputs = program(*first, *flat)
+        for is_valid in outputs[len(self._results) :]:
+            if is_valid.is_cuda:  # As PyTorch's own kernels do, so that the host need not wait.
+                torch._assert_async(is_valid, "an index is out of range, or a divisor is 0")
+            elif not is_valid:
+                return self._in_pytorch(*tensors)  # Which raises the error that it should.
+        return tuple(map(_laid_out, outputs, self._results, self._plans.orders))
 
-    def _by_address(self, executor: CpuExecutor) -> Callable[..., Any]:
-        """DLPack would take longer than a small kernel does."""
+    def _by_address(self, executor: CpuExecutor, in_place: Mapping[int, int]) -> Callable[..., Any]:
+        """DLPack would take longer than a small kernel does.
+
+        `in_place` has, for some results, the input that each is written into.
+        """
         expected = [((x.strides, x.dtype), x.shape, x.describes) for x in self._layouts]
         is_static = not self._plans.symbols  # Else the shapes come from our own arithmetic.
         makers = list(map(_tensor_maker, self._results, executor.makers))
+        is_guarded = len(executor.makers) > len(makers)
+        makers += [partial(torch.empty, (), dtype=torch.bool, device="cpu")] * is_guarded
+        targets = [(in_place.get(i), make) for i, make in enumerate(makers)]
         first = [0] if self._carrier else []
 
-        def run(*tensors: Any) -> Sequence[Any]:
+        def run(*tensors: Any) -> Any:
             addresses = first.copy()
             for x, (layout, shape, describes) in zip(tensors, expected, strict=True):
                 fits = (x.stride(), x.dtype) == layout and (is_static or x.shape == shape)
@@ -58,11 +69,11 @@ class Region:
                     return self._by_dlpack(*tensors)
                 addresses.append(address)
             outputs = []
-            for make in makers:
-                outputs.append(y := make())
+            for place, make in targets:
+                outputs.append(y := make() if place is None else tensors[place])
                 addresses.append(y.data_ptr())
             executor.at(addresses)
-            return outputs
+            return self._by_dlpack(*tensors) if is_guarded and not outputs.pop() else outputs
 
         return run
 
