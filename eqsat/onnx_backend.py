@@ -11,10 +11,9 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import Array
-from eqsat._core.support.errors import EqsatError, NotConstantError
-from eqsat._onnx.importer import graph_inputs, import_model
+from eqsat._core.support.errors import EqsatError
+from eqsat._onnx.importer import graph_inputs, import_at
 from eqsat._onnx.model import read_model
 from eqsat._onnx.ops.call import dtype_of
 from eqsat._program import Program
@@ -36,19 +35,10 @@ class _Prepared(base.BackendRep):
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         arrays = self._by_name(inputs)
-        while (key := self._key(arrays)) not in self._programs:
-            known = {name: builder.constant(arrays[name].copy()) for name in self._bound}
-            try:
-                shapes = {name: array.shape for name, array in arrays.items()}
-                graph = import_model(self._model, examples=shapes, known=known, binds_inputs=True)
-            except EqsatError as error:
-                if not isinstance(error.__cause__, NotConstantError):
-                    raise
-                self._bound.add(error.__cause__.name)
-            else:
-                plan = cached_plan(graph, settings_of(backend=self._backend))
-                self._programs[key] = Program(graph, plan, self._backend)
-        program = self._programs[key]
+        if (program := self._programs.get(self._key(arrays))) is None:
+            graph = import_at(self._model, arrays, self._bound)
+            plan = cached_plan(graph, settings_of(backend=self._backend))
+            program = self._programs[self._key(arrays)] = Program(graph, plan, self._backend)
         outputs = program(*(arrays[name] for name in program.input_names))
         return base.namedtupledict("Outputs", program.output_names)(*outputs)
 

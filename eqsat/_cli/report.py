@@ -53,6 +53,7 @@ def as_json(result: Optimization) -> dict[str, Any]:
         "before": totals(result.before),
         "after": totals(result.after),
         "steps": [step_json(result.after, step, result.target) for step in result.after.steps],
+        "onnxruntime": result.after.onnxruntime_calls,
         "selection": _selected(result),
     } | search_json(result.search, result.stop_reason, result.seconds)
 
@@ -107,6 +108,7 @@ def show_optimization(graph: Graph, result: Optimization) -> None:
     summary.add_row("bytes moved", *(decimal(plan.bytes_moved) for plan in plans))
     summary.add_row("predicted time", *(f"{plan.predicted_us:,.1f} us" for plan in plans))
     out.print(summary)
+    show_onnxruntime_calls(result.after)
 
     names = [
         *(f"in{i} is {name!r}" for i, name in enumerate(graph.input_names)),
@@ -131,6 +133,12 @@ def show_optimization(graph: Graph, result: Optimization) -> None:
         out.print(f"The extractor's choice: {selection(selected)}")
 
 
+def show_onnxruntime_calls(plan: Plan) -> None:
+    if calls := plan.onnxruntime_calls:
+        listed = ", ".join(f"{name!r}" + f" {n} times" * (n > 1) for name, n in calls.items())
+        console().print(f"Left to onnxruntime: {listed}", soft_wrap=True)
+
+
 def show_search(search: Search, stop_reason: str, seconds: float) -> None:
     fired = ", ".join(f"{name}={count}" for name, count in search.fired.items())
     console().print(f"\nRules that fired: {fired or 'none'}")
@@ -151,11 +159,9 @@ def _search_summary(search: Search, stop_reason: str, seconds: float) -> str:
     )
 
 
-def show_outputs(graph: Graph, verdicts: Sequence[Verdict] | None) -> None:
-    out = console()
-    for i, (name, node) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
-        line = f"  {name!r}: {node.type}"
-        out.print(f"{line}  {judged(verdicts[i])}" if verdicts else line, soft_wrap=True)
+def show_outputs(graph: Graph, notes: Sequence[str]) -> None:
+    for name, node, note in zip(graph.output_names, graph.outputs, notes, strict=True):
+        console().print(f"  {name!r}: {node.type}  {note}".rstrip(), soft_wrap=True)
 
 
 def judged(verdict: Verdict) -> str:

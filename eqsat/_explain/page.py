@@ -13,7 +13,8 @@ from rich.filesize import decimal
 from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.partitions import Partition
-from eqsat._core.plan.kernel import Apply, Buffer, GroupReduce, Lookup, RowReduce, Select
+from eqsat._core.plan.calls import Call
+from eqsat._core.plan.kernel import Apply, Buffer, GroupReduce, Lookup, RowReduce, RowScan, Select
 from eqsat._core.plan.plan import Plan, Step
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.plugins import name_of
@@ -169,10 +170,14 @@ def _steps(plan: Plan, names: list[str]) -> list[Vertex]:
 
 
 def _op_names(step: Step) -> Iterator[str]:
+    if isinstance(step.work, Call):
+        yield step.work.op.name if isinstance(step.work.op, ops.Foreign) else str(step.work.op)
     for scalar in (scalar for kernel, _ in step.segments for scalar in kernel.scalars):
         if isinstance(scalar, Apply):
             yield str(scalar.op)
         elif isinstance(scalar, RowReduce | GroupReduce):
             yield f"reduce\N{NO-BREAK SPACE}{scalar.kind}"
+        elif isinstance(scalar, RowScan):
+            yield f"scan\N{NO-BREAK SPACE}{scalar.kind}"
         elif isinstance(scalar, Lookup | Select):
             yield "gather" if isinstance(scalar, Lookup) else "concat"

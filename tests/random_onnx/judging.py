@@ -12,17 +12,14 @@ import onnx
 
 import eqsat
 from eqsat import EqsatError
-from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.interpreter import evaluate
 from eqsat._core.ir.numerics import TOLERANCES
-from eqsat._core.support.errors import NotConstantError
 from eqsat._onnx.converting import Importer
 from eqsat._onnx.export.assembling import OpenDimensionsWarning
 from eqsat._onnx.export.barriers import import_around_barriers
-from eqsat._onnx.importer import import_model
+from eqsat._onnx.importer import import_at, import_model
 from eqsat._onnx.model import read_model
-from eqsat._onnx.shapes import bind_shapes
 from tests.random_onnx import exclusions
 from tests.random_onnx.cases import Case, declared, joined
 from tests.random_onnx.oracle import RefusedError, checks_passed, outputs_of
@@ -154,42 +151,18 @@ def _import_or_refuse(case):
             importer(read_model(model), {}, {name: x.shape for name, x in inputs.items()})
 
 
-def _as_primitives(trial, known):
-    """It refuses what `import_model` would leave to onnxruntime, which would then judge itself."""
-    model = read_model(trial.model)
-    inputs = [x for x in model.proto.graph.input if x.name not in known]
-    binding = bind_shapes(inputs, {}, {}, trial.shapes)
-    return Importer(model, maps_weights=False).graph(inputs, binding, known)
-
-
-def _with_onnxruntime(trial, known):
-    model = read_model(trial.model)
-    return import_model(model, examples=trial.shapes, known=known, binds_inputs=True)
-
-
-def _imported(trial, importer):
-    """An input that sets a shape or an axis becomes a constant, as in `eqsat.onnx_backend`."""
-    known = {}
-    while True:
-        try:
-            return importer(trial, known)
-        except EqsatError as error:
-            if not isinstance(error.__cause__, NotConstantError):
-                raise
-            known[error.__cause__.name] = builder.constant(trial.inputs[error.__cause__.name])
-
-
 def _interpret(trial, report):
     """Whether it agreed, with all its inputs given at run time."""
-    names, stage = [], "run"
+    names, stage, model = [], "run", read_model(trial.model)
 
     def run(importer):
-        names[:] = (graph := _imported(trial, importer)).input_names
+        names[:] = (graph := import_at(model, trial.inputs, set(), importer)).input_names
         return difference(trial, evaluate(graph, [trial.inputs[name] for name in names]))
 
-    fault = caught(run, _as_primitives)
+    # The plain importer refuses what would go to onnxruntime, which would then judge itself.
+    fault = caught(run, Importer(model, maps_weights=False))
     if fault and trial.has_kernel and exclusions.is_left_to_onnxruntime(trial.case, fault):
-        stage, fault = "run in onnxruntime", caught(run, _with_onnxruntime)
+        stage, fault = "run in onnxruntime", caught(run, None)
     if fault and (reason := exclusions.refusal(fault, stage)):
         report.counts[stage, "refused", reason] += 1
     else:

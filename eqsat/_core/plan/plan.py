@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from eqsat._core.index.sizes import typical
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.ops import Foreign
 from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer, Kernel, Shaped
 from eqsat._core.plan.products import Gemm, MatrixView
@@ -133,6 +135,12 @@ class Plan:
     @property
     def library_calls(self) -> int:
         return sum(isinstance(step.work, Gemm | Call) for step in self.steps)
+
+    @property
+    def onnxruntime_calls(self) -> dict[str, int]:
+        """How many of the library calls run each op, or each group of ops, in onnxruntime."""
+        called = (step.work.op for step in self.steps if isinstance(step.work, Call))
+        return dict(Counter(op.name for op in called if isinstance(op, Foreign)))
 
     @property
     def bytes_moved(self) -> int:

@@ -16,11 +16,14 @@ from eqsat._core.ir.graph import Node
 from eqsat._core.support.dag import postorder, strongly_connected
 from eqsat._core.support.errors import EqsatError
 from eqsat._onnx.converting import naming
+from eqsat._onnx.foreign import traits
 from eqsat._onnx.foreign.models import submodel
 from eqsat._onnx.foreign.values import Guess, internal, value_of
 from eqsat._onnx.model import Model
 from eqsat._onnx.ops.call import Origin, is_data
 from eqsat._onnx.structure import op_name
+
+MAX_DEFINITION_NODES = 4  # onnxruntime replaces a `Bernoulli` by so many nodes at most.
 
 
 class _Group(NamedTuple):
@@ -63,9 +66,12 @@ def with_calls(model: Model, origins: Sequence[Origin], outputs: Sequence[Node])
         raise UncheckedError(unchecked)
 
     new: dict[Node, Node] = {}
+    random_nodes = 0  # So far. Two at one position in their models would draw the same numbers.
     for x in (x for x in nodes if x not in new):
         if (group := maker(x)) and not internal(x):
-            new |= _called(model, group, new)
+            is_random = any(traits.is_random(origin.proto) for origin in group.origins)
+            new |= _called(model, group, new, random_nodes * is_random)
+            random_nodes += (len(group.origins) + MAX_DEFINITION_NODES) * is_random
         elif any(new[y] is not y for y in x.operands):
             new[x] = Node(x.op, tuple(new[y] for y in x.operands), x.type)
         else:
@@ -86,10 +92,12 @@ def _groups(origins: Sequence[Origin]) -> Iterator[_Group]:
         yield _Group([origins[i] for i in sorted(members)], {})
 
 
-def _called(model: Model, group: _Group, new: Mapping[Node, Node]) -> dict[Node, Node]:
+def _called(
+    model: Model, group: _Group, new: Mapping[Node, Node], idle_nodes: int
+) -> dict[Node, Node]:
     """The call's results, by their stand-ins. It is loaded now, to fail before any search."""
     name = "+".join(dict.fromkeys(op_name(origin.proto) for origin in group.origins))
-    serialized, operands = submodel(model, group.origins, list(group.results))
+    serialized, operands = submodel(model, group.origins, list(group.results), None, idle_nodes)
     stand_ins = list(group.results.values())
     first = value_of(stand_ins[0])
     assert first

@@ -54,6 +54,7 @@ from eqsat._onnx.structure import (
 
 class MixedImporter(Importer):
     def __init__(self, model: Model, maps_weights: bool, binds_inputs: bool = False) -> None:
+        """With `binds_inputs`, an input that sets a shape is reported for the caller to bind."""
         super().__init__(model, maps_weights)
         self._binds_inputs, self._inference = binds_inputs, Inference(model)
         graphs = (graph for _, graph in graphs_in(model.proto.graph))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -12,8 +13,8 @@ from eqsat._core.ir.interpreter import constant_value
 from eqsat._onnx.foreign.values import internal, value_of
 from eqsat._onnx.inference import TypeOf
 from eqsat._onnx.model import Model
-from eqsat._onnx.ops.call import Origin, code_of, is_constant, is_foldable
-from eqsat._onnx.structure import graphs_in
+from eqsat._onnx.ops.call import Origin, code_of, is_constant, is_foldable, type_proto
+from eqsat._onnx.structure import defined_in, graphs_in
 
 IR_VERSION = 10  # Every onnxruntime that we support reads it.
 MAX_WEIGHT_BYTES = 1 << 30  # A model is at most 2 GiB, so further constants are its operands.
@@ -25,19 +26,34 @@ class Submodel(NamedTuple):
 
 
 def _of_any_shape(x: Node) -> onnx.TypeProto:
-    """With its sizes known, a branch that is never taken may not even load."""
     return helper.make_tensor_type_proto(code_of(x.dtype), None)
 
 
+def _of_known_sizes(x: Node) -> onnx.TypeProto:
+    return type_proto(x.type)
+
+
 def submodel(
-    model: Model, origins: Sequence[Origin], outputs: Sequence[str], type_of: TypeOf = _of_any_shape
+    model: Model,
+    origins: Sequence[Origin],
+    outputs: Sequence[str],
+    type_of: TypeOf | None = None,
+    idle_nodes: int = 0,
 ) -> Submodel:
-    """Constants are initializers, which onnxruntime packs once for its kernels."""
+    """Constants are initializers, which onnxruntime packs once for its kernels.
+
+    onnxruntime seeds a random node by its position, which `idle_nodes` before it change.
+    """
     proto = onnx.ModelProto(ir_version=IR_VERSION, opset_import=model.proto.opset_import)
     graph, operands, room = proto.graph, [], MAX_WEIGHT_BYTES
     graph.name = "foreign"
     graph.node.extend(origin.proto for origin in origins)
     graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    kinds = {(node.domain, node.op_type) for _, inner in graphs_in(graph) for node in inner.node}
+    if type_of is None:
+        # At known sizes a branch that is never taken may not load, but a Scan cannot do without.
+        has_if, has_scan = (any(op == x for _, op in kinds) for x in ("If", "Scan"))
+        type_of = _of_any_shape if has_if and not has_scan else _of_known_sizes
     made = {name for node in graph.node for name in node.output}
     read = {name: x for each in origins for name, x in each.operands.items() if name not in made}
     for name, x in read.items():
@@ -50,11 +66,19 @@ def submodel(
         else:
             graph.input.add(name=name, type=own.known if (own := internal(x)) else type_of(x))
             operands.append(x)
-    if model.proto.functions:  # Those that could not be inlined.
-        called = {node.domain for _, inner in graphs_in(graph) for node in inner.node}
-        if any(function.domain in called for function in model.proto.functions):
-            proto.functions.extend(model.proto.functions)
+    if idle_nodes:
+        _prepend_idle_nodes(graph, idle_nodes)
+    if any((each.domain, each.name) in kinds for each in model.proto.functions):
+        proto.functions.extend(model.proto.functions)  # They could not be inlined.
     return Submodel(proto.SerializeToString(deterministic=True), operands)
+
+
+def _prepend_idle_nodes(graph: onnx.GraphProto, count: int) -> None:
+    names = set[str]().union(*(defined_in(inner) for _, inner in graphs_in(graph)))
+    prefix = "_" * (1 + max(map(len, names)))
+    graph.initializer.append(numpy_helper.from_array(np.zeros((), np.float32), prefix))
+    for i in range(count):
+        graph.node.insert(0, helper.make_node("Identity", [prefix], [f"{prefix}{i}"]))
 
 
 def _is_known(x: Node) -> bool:

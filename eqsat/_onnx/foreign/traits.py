@@ -2,6 +2,7 @@
 
 import onnx
 
+from eqsat._core.ir.ops import Foreign, Op
 from eqsat._onnx.structure import graphs_in, rounds_up, subgraphs
 
 _RANDOM = {
@@ -33,6 +34,13 @@ _SHAPE_OPERANDS = {
 def is_random(node: onnx.NodeProto) -> bool:
     inner = (x for body in subgraphs(node) for _, graph in graphs_in(body) for x in graph.node)
     return any(x.op_type in _RANDOM for x in (node, *inner))
+
+
+def draws_random_numbers(op: Op) -> bool:
+    """Whether it is a call of onnxruntime that does."""
+    if not isinstance(op, Foreign):
+        return False
+    return any(map(is_random, onnx.load_from_string(op.model.tobytes()).graph.node))
 
 
 def is_shaped_by_data(node: onnx.NodeProto) -> bool:
