@@ -1,5 +1,6 @@
 """Random programs in NumPy, as text."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -61,7 +62,7 @@ def draw_program(random, first=None):
     )
     for choices in stages:
         for _ in range(20):
-            line = _filled(random.choice(choices), random, list(values))
+            line = _filled(random.choice(choices), random, _names(list(values)))
             try:
                 with np.errstate(all="ignore"):
                     result = eval(line, {"np": np}, values)
@@ -74,6 +75,46 @@ def draw_program(random, first=None):
     return f"def f(x, y):\n{''.join(lines)}    return {list(values)[-1]}\n", arguments
 
 
+def _names(known):
+    return {"a": known[-1:] * 3 + known, "b": known}
+
+
 def _filled(template, random, names):
-    fillers = FILLERS | {"a": names[-1:] * 3 + names, "b": names}
+    fillers = FILLERS | names
     return re.sub(r"\b\w+\b", lambda word: random.choice(fillers.get(word[0], [word[0]])), template)
+
+
+VIEWS = """a[KEY]; a[KEY, KEY]; a[..., KEY]; a.T; a.swapaxes(0, AXIS); a.reshape(-1); a.ravel()
+    a.reshape(2, -1); a.reshape(-1, 3); a.reshape(a.shape[::-1]); a.ravel('F'); a.flatten()
+    np.flip(a, AXES); a.squeeze(); np.expand_dims(a, AXIS); np.array_split(a, 2, AXIS)[1]
+    np.broadcast_to(a, (2, *a.shape)); np.diagonal(a); np.einsum('ii->i', a); np.asarray(a)
+    np.ascontiguousarray(a); a.astype(DTYPE, copy=False); a[(x.flat[0] > 0) * 1]; a.copy()
+    np.copy(a); a * 2; a + b; a.astype(DTYPE); np.zeros(a.shape); np.ones_like(a)
+    np.arange(12).reshape(3, 4); np.concatenate([a, a], AXIS); a.sum(AXIS)
+    np.lib.stride_tricks.sliding_window_view(a, 2, AXIS)"""
+WRITES = """a[KEY] = N; a[KEY, KEY] = N; a[KEY] = b[KEY]; a[KEY] += b[KEY]; a[1:] += a[:-1]; a *= N
+    a[...] = a[::-1]; a -= b; a += a.T; a //= 2; a[KEY, ..., KEY] -= 1; a[KEY][KEY] = b.max()
+    a[a > N] = N; a[b > 0] += 1; a[a > 0] = -a[a > 0]; np.add(a, b, out=a, where=b > 0); a.fill(N)
+    np.square(b, out=a); np.add.at(a, [0, 0, -1], 1); a.sort(AXIS); a.flat[::2] = N
+    a[0], a[-1] = a[-1], a[0]; np.copyto(a, N, where=b > 0); np.fill_diagonal(a, N)"""
+
+
+def draw_writes(random):
+    """A function `f` that takes views of its own arrays and writes to them, and its argument."""
+    shape = random.choice([(6,), (3, 4), (4, 4), (4, 4), (2, 3, 2)])
+    dtype = random.choice(["int32", "float32", "float64"])
+    x = np.random.default_rng(random.getrandbits(32)).integers(-4, 5, shape).astype(dtype)
+    x = np.asfortranarray(x) if random.random() < 0.3 else x
+    values, lines = {"t0": x * 1}, ["t0 = x * 1"]
+    for _ in range(random.randint(4, 14)):
+        is_write = random.random() < 0.45
+        names = {"a": [random.choice([*values][-2:] * 2 + [*values])], "b": list(values)}
+        if is_write and not (type(y := values[names["a"][0]]) is np.ndarray and y.flags.writeable):
+            continue
+        line = _filled(random.choice(templates(WRITES if is_write else VIEWS)), random, names)
+        line = line if is_write else f"t{len(values)} = {line}"
+        with contextlib.suppress(TypeError, ValueError, IndexError, AttributeError):
+            exec("\n".join([*lines, line]), {"np": np, "x": x}, after := {})
+            values, lines = after, [*lines, line]
+    returned = random.sample(list(values), min(len(values), 4))
+    return "\n    ".join(["def f(x):", *lines, f"return {', '.join(returned)},"]), [x]

@@ -113,26 +113,33 @@ def test_an_object_is_read_anew_at_each_call():
     ("line", "advice"),
     [
         ("if x.sum() > 0: pass", "use np.where"),
-        ("x[0] = 1", "in place"),
-        ("x += 1", "in place"),
-        ("np.exp(x, out=np.empty(x.shape))", "in place"),
-        ("np.sort(x)", "np.sort is not supported"),
-        ("np.linalg.inv(x)", "np.linalg.inv is not supported"),
-        ("np.add.accumulate(x)", "np.add.accumulate is not supported"),
-        ("x.cumsum()", "cumsum"),
-        ("x.sum(where=x > 0)", "with these arguments"),
-        ("x[x > 0]", "use np.where"),
+        ("x[0] = 1", "in place to an argument"),
+        ("x.T[1:] += 1", "in place to an argument"),
+        ("x.reshape(-1)[0] = 1", "in place to an argument"),
+        ("np.exp(x, out=captured)", "that the function did not make"),
+        ("np.add.at(np.asarray(captured), 0, x[0])", "that the function did not make"),
+        ("captured[0, 0] = x[0, 0]", "no Python number"),
+        ("captured[0] = x[0]", "make that array by np.array"),
+        ("np.unique(x)", "np.unique is not supported"),
+        ("np.linalg.svd(x)", "np.linalg.svd is not supported"),
+        ("np.subtract.accumulate(x)", "np.subtract.accumulate is not supported"),
+        ("x.nonzero()", "nonzero"),
+        ("np.interp(x, [0], [0], period=2)", "with these arguments"),
+        ("np.sort(x[x > 0])", "use np.where"),
+        ("x[x > 0] + x[x > 1]", "different masks"),
+        ("np.bincount(x.argmax(0))", "pass it as minlength"),
         ("float(x[0, 0])", "no Python number"),
-        ("np.asarray(x)", "use x.astype"),
+        ("np.float32(x)", "use x.astype"),
         ("x * 1j", "complex"),
     ],
 )
 def test_an_error_points_to_the_users_line(tmp_path, line, advice):
     (path := tmp_path / "mine.py").write_text(f"def f(x):\n    {line}\n    return x\n")
-    exec(compile(path.read_text(), path, "exec"), scope := {"np": np})
+    exec(compile(path.read_text(), path, "exec"), scope := {"np": np, "captured": X.copy()})
     with pytest.raises(EqsatError, match=f"mine.py:2: .*{advice}") as caught:
         eqsat.jit(scope["f"])(X)
     assert line in str(caught.value)
+    assert (scope["np"], scope["captured"].tolist()) == (np, X.tolist())
 
 
 def test_a_wrong_option_is_named():

@@ -14,7 +14,6 @@ from eqsat._core.ir import interpreter
 from eqsat._core.substitution import Substitution
 from eqsat._trace import decorator
 from eqsat._trace.axes import AxisHistory
-from eqsat._trace.tape import Tape
 from eqsat._trace.tracing import Trace
 from tests.numpy_programs import EXACT, ROUNDING, draw_program, templates
 from tests.test_jit import assert_as_numpy
@@ -30,7 +29,7 @@ def opened(function, arguments):
     """With every axis open, and one dimension for those of the same size."""
     history = AxisHistory([[0] * x.ndim for x in arguments])
     patterns = history.patterns([x.shape for x in arguments])
-    return Trace(function, arguments, {}, Tape()).opened(patterns)
+    return Trace(function, arguments, {}, is_taped=True).opened(patterns)
 
 
 def interpreted(trace, arguments):
@@ -100,7 +99,7 @@ def test_an_axis_that_changed_needs_no_further_search_or_trace(searches):
 
     calls = ((array(rows, 4), array(4)) for rows in (3, 5, 1, 4, 1031, 3, 0, 7))
     assert searches_by_call(searches, plain, calls) == [1, 1, 0, 0, 0, 0, 1, 0]
-    assert sum(not isinstance(x, np.ndarray) for x in traces) == 3
+    assert sum(type(x) is not np.ndarray for x in traces) == 3
 
 
 def test_axes_that_were_equal_may_part(searches):

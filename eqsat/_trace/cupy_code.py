@@ -7,24 +7,25 @@ from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
 
-import numpy as np
-
-from eqsat._trace.operands import tensor
-from eqsat._trace.tracer import Tracer
+from eqsat import _arrays
+from eqsat._trace.operands import copied
+from eqsat._trace.stand_in import NUMPY
 
 
 class _AsNumpy:
     def __getattr__(self, name: str) -> Any:
-        return getattr(np, name)
+        return getattr(NUMPY, name)
 
     def get_array_module(self, *_: object) -> "_AsNumpy":
         return self
 
-    def asarray(self, a: Any, dtype: Any = None) -> Any:
-        x = a if isinstance(a, Tracer) else Tracer(tensor(a))
-        return x if dtype is None else x.astype(dtype)
+    def asarray(self, a: Any, *given: Any, **options: Any) -> Any:
+        return NUMPY.asarray(copied(a) if _arrays.is_array(a) else a, *given, **options)
 
-    array = ascontiguousarray = asarray
+    def array(self, a: Any, dtype: Any = None) -> Any:
+        return self.asarray(a, dtype).copy()
+
+    ascontiguousarray = asarray
 
 
 def with_numpy_for_cupy(function: Callable[..., Any]) -> Callable[..., Any]:

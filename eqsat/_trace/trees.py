@@ -3,16 +3,31 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
+_CONTAINERS = tuple, list, dict
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+
+class Attributes(dict[str, Any]):
+    """Those of an object, the `owner`. Its `key` covers all else that can be seen of it."""
+
+    def __init__(self, owner: Any, key: Hashable, items: Any = ()) -> None:
+        super().__init__(items)
+        self.owner, self.key = owner, key
+
+    def copy(self) -> "Attributes":
+        return Attributes(self.owner, self.key, self)
+
+
+def mapped(function: Callable[[Any], Any], tree: Any, whole: type | None = None) -> Any:
+    """A container of the type `whole` counts as a leaf."""
+    kind = type(tree)
+    if kind is whole or not issubclass(kind, _CONTAINERS):
+        return function(tree)
     if isinstance(tree, dict):
         new = tree.copy()
-        new.update({key: mapped(function, value) for key, value in tree.items()})
+        new.update({key: mapped(function, value, whole) for key, value in tree.items()})
         return new
-    if isinstance(tree, tuple | list):
-        make: Any = getattr(tree, "_make", type(tree))
-        return make(mapped(function, value) for value in tree)
-    return function(tree)
+    make: Any = getattr(tree, "_make", kind)
+    return make([mapped(function, value, whole) for value in tree])
 
 
 def mapped_with_slices(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -33,8 +48,10 @@ def leaves(tree: Any) -> list[Any]:
 
 def described(function: Callable[[Any], Hashable], tree: Any) -> Hashable:
     """The tree's structure, with `function` of each leaf in the order of `mapped`."""
+    kind = type(tree)
+    if not issubclass(kind, _CONTAINERS):
+        return function(tree)
     if isinstance(tree, dict):
-        return type(tree), *((type(k), k, described(function, x)) for k, x in tree.items())
-    if isinstance(tree, tuple | list):
-        return type(tree), *(described(function, value) for value in tree)
-    return function(tree)
+        head = tree.key if type(tree) is Attributes else None
+        return kind, head, *[(type(k), k, described(function, x)) for k, x in tree.items()]
+    return kind, *[described(function, value) for value in tree]

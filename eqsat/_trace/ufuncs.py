@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from eqsat._core.index.sizes import Size, typical
-from eqsat._core.ir import activations, builder, composites
+from eqsat._core.ir import activations, builder, composites, contractions
 from eqsat._core.ir.builder import apply, carried_as, widened
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.requirements import require_equal
 from eqsat._core.support.errors import EqsatError
-from eqsat._trace.operands import dtype_of, fits, is_number, result_type, tensor, tried
+from eqsat._trace import formulas
+from eqsat._trace.operands import dtype_of, fits, is_number, mask_of, result_type, tensor, tried
+from eqsat._trace.trees import mapped
 
 _SAME_NAME = "sign sqrt exp expm1 log1p erf sin cos tan sinh cosh tanh fmod equal less less_equal"
 _RENAMED = {
@@ -64,15 +67,24 @@ def _ignoring_nan(name: str, a: Node, b: Node) -> Node:
     return apply("where", _is_nan(a), b, apply("where", _is_nan(b), a, apply(name, a, b)))
 
 
-def _matmul(a: Node, b: Node) -> Node:
-    if a.dtype is not DType.BOOL:
-        return builder.matmul(a, b)
-    # Whether any pair is true. A float32 sum of zeros and ones may round, but never to 0.
-    pairs = builder.matmul(builder.cast(a, DType.F32), builder.cast(b, DType.F32))
-    return apply("less", 0, pairs)
+def product(multiply: Callable[..., Node], *operands: Node) -> Node:
+    """A sum of products. Of bools it says whether any product is true."""
+    if operands[0].dtype is not DType.BOOL:
+        return multiply(*operands)
+    # A float32 sum of zeros and ones may round, but never to 0.
+    return apply("less", 0, multiply(*(builder.cast(x, DType.F32) for x in operands)))
 
 
-UFUNCS: dict[str, Callable[..., Node]] = {
+def _contraction(equation: str) -> Callable[..., Node]:
+    def multiply(a: Node, b: Node) -> Node:
+        depth = b.shape[-2 if equation.startswith("...j,...ji") else -1]
+        require_equal(a.shape[-1], depth, lambda: f"cannot multiply {a.type} by {b.type}")
+        return contractions.einsum(equation, a, b)
+
+    return partial(product, multiply)
+
+
+UFUNCS: dict[str, Callable[..., Any]] = {
     **{name: partial(apply, ours) for name, ours in _RENAMED.items()},
     **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor", "not")},
     "add": _or_on_bools("add", "or"),
@@ -104,16 +116,41 @@ UFUNCS: dict[str, Callable[..., Node]] = {
     "not_equal": lambda a, b: apply("not", apply("equal", a, b)),
     "greater": lambda a, b: apply("less", b, a),
     "greater_equal": lambda a, b: apply("less_equal", b, a),
-    "matmul": _matmul,
+    "matmul": partial(product, builder.matmul),
+    "vecdot": _contraction("...j,...j->..."),
+    "matvec": _contraction("...ij,...j->...i"),
+    "vecmat": _contraction("...j,...ji->...i"),
+    "conjugate": lambda x: x,
+    "signbit": formulas.sign_bit,
+    "nextafter": formulas.next_after,
+    **{name: _in_steps(formula) for name, formula in formulas.BY_UFUNC.items()},
+    "divmod": lambda a, b: (UFUNCS["floor_divide"](a, b), apply("mod", a, b)),
+    "modf": lambda x: (formulas.fraction(x), UFUNCS["trunc"](x)),
 }
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
-def call(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Node:
-    example = tried(ufunc, *operands, dtype=dtype)
+def call(
+    ufunc: np.ufunc,
+    *operands: Any,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    axis: int | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """A node, or one for each result."""
+    if axis is not None or keepdims:
+        return _along_axis(ufunc, operands, -1 if axis is None else axis, keepdims, dtype)
+    examples = tried(ufunc, *operands, dtype=dtype, casting=casting)
+    example = examples[0] if ufunc.nout > 1 else examples
     kinds = [type(typical(x)) if is_number(x) else tensor(x).dtype.numpy for x in operands]
-    signature = (*[None] * ufunc.nin, None if dtype is None else np.dtype(dtype))
-    *loop, _ = map(dtype_of, ufunc.resolve_dtypes((*kinds, None), signature=signature))
+    signature = (*[None] * ufunc.nin, *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
+    resolved = ufunc.resolve_dtypes(
+        (*kinds, *[None] * ufunc.nout), signature=signature, casting=casting
+    )
+    loop = [dtype_of(each) for each in resolved[: ufunc.nin]]
     if ufunc.__name__ in _COMPARISONS:
         for x, own in zip(operands, loop, strict=True):
             if is_number(x) and own.is_integer and not fits(x, own):
@@ -124,10 +161,32 @@ def call(ufunc: np.ufunc, *operands: Any, dtype: Any = None) -> Node:
     if ufunc is np.power and isinstance(operands[1], Size) and loop[1].is_integer:
         bool(operands[1] >= 0)  # NumPy refuses a negative one, so the sign must be known.
     result = UFUNCS[ufunc.__name__](*map(tensor, operands, loop))
-    return tensor(result, dtype_of(example.dtype))
+    return mapped(lambda y: tensor(y, dtype_of(example.dtype)), result)
 
 
-def power(x: Node, exponent: Any) -> Node:
+def _along_axis(ufunc: np.ufunc, operands: Any, axis: int, keepdims: bool, dtype: Any) -> Node:
+    if ufunc is not np.vecdot:
+        raise EqsatError(f"np.{ufunc.__name__} is not supported with axis or keepdims")
+    moved = (
+        builder.transpose(x, [*(a for a in range(x.rank) if a != axis % x.rank), axis])
+        for x in map(tensor, operands)
+    )
+    y: Node = call(ufunc, *moved, dtype=dtype)
+    return builder.unsqueeze(y, [axis]) if keepdims else y
+
+
+def stored(old: Node, new: Node, where: Any, casting: Any) -> Node:
+    """What `out` holds afterwards."""
+    if not np.can_cast(new.dtype.numpy, old.dtype.numpy, casting):
+        raise TypeError(
+            f"cannot cast the result from {new.dtype.numpy} to {old.dtype.numpy} "
+            f"with casting rule {casting!r}"
+        )
+    new = builder.broadcast(tensor(new, old.dtype), old.shape)
+    return new if where is True else apply("where", mask_of(where, old), new, old)
+
+
+def power(x: Node, exponent: Any) -> Any:
     """For some exponents the operator is another ufunc, with other types and other infinities."""
     exponent = int(exponent) if isinstance(exponent, Size) else exponent
     if is_number(exponent):

@@ -1,0 +1,63 @@
+"""Which line of the user's code a message is about."""
+
+import linecache
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+import numpy as np
+
+from eqsat._core.support.errors import EqsatError
+
+_OURS = Path(__file__).parents[1], Path(np.__file__).parent
+_LIBRARIES = tuple(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib"))
+
+
+class Place(NamedTuple):
+    file: str = ""
+    line: int = 0
+
+
+class PlacedError(EqsatError):
+    def __init__(self, place: Place, reason: str) -> None:
+        super().__init__(place, reason)
+        self.place, self.reason = place, reason
+
+    def __str__(self) -> str:
+        file, line = self.place
+        if not file:
+            return self.reason
+        code = linecache.getline(file, line).strip()
+        return f"{file}:{line}: {self.reason}" + (f"\n    {code}" if code else "")
+
+
+def users_line(error: BaseException | None = None) -> Place:
+    """Where the error was raised, or else what is running now."""
+    if error is not None:
+        return _innermost(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return _innermost(traceback.walk_stack(sys._getframe()))
+
+
+def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Place:
+    """A library's line is named only if the traced function has none of the user's."""
+    places = []
+    for frame, line in frames:
+        if frame.f_globals.get("__name__") == "eqsat._trace.tracing":  # It called the function.
+            break
+        if not _is_in(frame.f_code.co_filename, _OURS):
+            places.append(Place(frame.f_code.co_filename, line))
+    return min(places, key=lambda place: is_library(place.file), default=Place())
+
+
+def is_library(file: str) -> bool:
+    return file.startswith("<frozen") or _is_in(file, _OURS + _LIBRARIES)
+
+
+@cache
+def _is_in(file: str, folders: tuple[Path, ...]) -> bool:
+    return any(map(Path(file).is_relative_to, folders))
