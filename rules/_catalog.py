@@ -14,6 +14,7 @@ from eqsat.rules import (
     _convolutions,
     _elementwise,
     _fusion,
+    _gathers,
     _matmul,
     _reductions,
     _rows,
@@ -37,6 +38,7 @@ _SUBJECTS = (
     _sorting,
     _chains,
     _split,
+    _gathers,
     _rows,
     _fusion,
 )

@@ -58,8 +58,6 @@ class Buffers:
             *self.sources,
             *self.outputs,
             *({self.of_node[x] for x in operands} - self._made_by("Strided")),
-            *self._read_by("Gather", operands=1),
-            *self._read_by("GatherAlong", operands=1),
             *(self.of_node[x] for node in called for x in (node, *node.operands)),
         }
         # Storing any other value saves nothing: it has one reader, who reads it once, in order.
@@ -67,7 +65,7 @@ class Buffers:
             self.always_stored
             | self.reductions
             | self._made_by("Scan", "Sort", "MatMul")
-            | self._read_by("Sort")
+            | self._read_by("Sort", "Gather", "GatherAlong", operands=1)
             | multiplied
             | {source for view in views for source in self.operands(view)}
             | (
@@ -105,8 +103,8 @@ class Buffers:
             b for b, found in self.derivations.items() if any(e.head in heads for e, _ in found)
         }
 
-    def _read_by(self, head: str, operands: int | None = None) -> set[Buffer]:
-        enodes = (e for found in self.derivations.values() for e, _ in found if e.head == head)
+    def _read_by(self, *heads: str, operands: int | None = None) -> set[Buffer]:
+        enodes = (e for found in self.derivations.values() for e, _ in found if e.head in heads)
         return {buffer for enode in enodes for buffer in self.operands(enode)[:operands]}
 
     def _ranks(self) -> dict[Buffer, int]:
