@@ -134,6 +134,26 @@ y = np.identity(4); z = y.T[1]; z[0] = 5; k = np.linalg.det(y); y[:, 1] += v; y,
 y = np.empty((2, a.shape[1])); y[0], y[1] = v, w; y ;; y = np.zeros(()); z = y; z += v[0]; y
 y = np.eye(a.shape[0], a.shape[1], 1); y += a; y ;; y = v[0]; z = y; z += 1; y, z
 y = v[0, ...]; y += 1; v
+
+np.linalg.solve(s, v) ;; np.linalg.solve(np.stack([s, s.T]), a.T) ;; np.linalg.inv(s)
+np.linalg.det(c[..., 1:]) ;; np.linalg.det(s * [1, 0, 1, 1]) ;; np.linalg.slogdet(c[..., :3]).sign
+np.linalg.slogdet(s) ;; np.linalg.cholesky(c @ c.mT) ;; np.linalg.matrix_power(s, -1)
+np.linalg.cholesky(np.triu(s @ s.T), upper=True)
+
+a[np.where(m)] = 5; a ;; a[m.nonzero()] += b[m]; a ;; a.T[np.nonzero(m)[::-1]] = b[m]; a
+k = np.where(v > 0)[0]; w[k] *= v[k]; w ;; k = np.flatnonzero(v > 0); k -= 1; a[:, k] = 8; a
+k = i > 0; np.add.at(a, i[k], c.reshape(6, 4)[k]); a ;; a[i[i > 0], 1:].sum(0) ;; np.median(a[m])
+k = i > 0; np.bincount(i[k], c.ravel()[:6][k], 3) ;; np.dot(a[m], b[m]) ;; np.count_nonzero(a[m])
+k = np.arange(4)[v > 0]; w[k - 4] = v[k]; w ;; np.median(n[m[:, 0]], 0) ;; np.arange(4)[v > 0].max()
+np.piecewise(a, [a < 0, a > 1], [lambda t: t * t, 5, abs]) ;; np.unravel_index(a.argmax(), a.shape)
+np.ravel_multi_index((i, i), (3, 4)) ;; s[np.triu_indices_from(s, 1)] ;; np.unwrap(a * 3)
+np.insert(v, 0, 9) ;; np.insert(a, -1, v[:3], 1) ;; np.insert(a, 3, b, 0) ;; np.r_[0, v, 1:3]
+np.c_[np.ones(3), a] ;; y = np.exp(np.mgrid[:4]); y *= v; y ;; np.linspace(0, v[0], retstep=True)
+y = np.arange(4.0); k = np.where(y > 1)[0]; y[: len(k)] = v[:2]; y
+
+special.logsumexp(a, 1, keepdims=True) ;; special.logsumexp(e[1:]) ;; special.softmax(a, axis=0)
+special.log_softmax(a) ;; special.ndtr(e) ;; special.xlogy(a, abs(b)) ;; special.xlog1py(a, abs(b))
+special.logit(abs(a) / 4) ;; special.log_expit(e) ;; special.entr(e) ;; special.erfc(e)
 """
 
 

@@ -87,9 +87,9 @@ def _filled(template, random, names):
 VIEWS = """a[KEY]; a[KEY, KEY]; a[..., KEY]; a.T; a.swapaxes(0, AXIS); a.reshape(-1); a.ravel()
     a.reshape(2, -1); a.reshape(-1, 3); a.reshape(a.shape[::-1]); a.ravel('F'); a.flatten()
     np.flip(a, AXES); a.squeeze(); np.expand_dims(a, AXIS); np.array_split(a, 2, AXIS)[1]
-    np.broadcast_to(a, (2, *a.shape)); np.diagonal(a); np.einsum('ii->i', a); np.asarray(a)
-    np.ascontiguousarray(a); a.astype(DTYPE, copy=False); a[(x.flat[0] > 0) * 1]; a.copy()
-    np.copy(a); a * 2; a + b; a.astype(DTYPE); np.zeros(a.shape); np.ones_like(a)
+    np.broadcast_to(a, (2, *a.shape)); np.diagonal(a); np.einsum('ii->i', a[:2, :2].reshape(2, 2))
+    np.asarray(a); np.ascontiguousarray(a); a.astype(DTYPE, copy=False); a[(x.flat[0] > 0) * 1]
+    a.copy(); np.copy(a); a * 2; a + b; a.astype(DTYPE); np.zeros(a.shape); np.ones_like(a)
     np.arange(12).reshape(3, 4); np.concatenate([a, a], AXIS); a.sum(AXIS)
     np.lib.stride_tricks.sliding_window_view(a, 2, AXIS)"""
 WRITES = """a[KEY] = N; a[KEY, KEY] = N; a[KEY] = b[KEY]; a[KEY] += b[KEY]; a[1:] += a[:-1]; a *= N

@@ -71,7 +71,7 @@ def _ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return call(np.max, a, axis, keepdims=keepdims) - call(np.min, a, axis, keepdims=keepdims)
 
 
-@composite("diff", result=Result.VIEW)
+@composite("diff", result=Result.OWN)
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     if n < 0:
         raise ValueError(f"order must be non-negative but got {n}")
@@ -91,7 +91,18 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 @composite("ediff1d")
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     parts = to_begin, np.diff(as_array(ary).ravel()), to_end
-    return np.concatenate([as_array(x) for x in parts if x is not None], None, dtype=parts[1].dtype)  # type: ignore[call-overload]
+    return np.concatenate([as_array(x) for x in parts if x is not None], None, dtype=parts[1].dtype)
+
+
+@composite("unwrap")
+def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    if np.result_type(p, period).kind != "f":
+        raise EqsatError("np.unwrap is supported for a period or for values that are floats")
+    steps, half = np.diff(p, axis=axis), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = np.where((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = np.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    return p + np.cumulative_sum(jumps, axis=axis, include_initial=True)
 
 
 @composite("gradient")
@@ -144,7 +155,7 @@ def _average(
     a = as_array(a)
     if weights is None:
         mean = a.mean(axis, keepdims=keepdims)
-        total = np.ones_like(a, mean.dtype).sum(axis, keepdims=keepdims) if returned else None
+        total = np.ones_like(a, mean.dtype).sum(axis, keepdims=keepdims)
     else:
         weights = _weights_along(a, as_array(weights), axis)
         dtype = np.result_type(a, weights, *[np.float64] * (a.dtype.kind in "biu"))

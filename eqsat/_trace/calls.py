@@ -16,7 +16,7 @@ from eqsat._trace import ufunc_methods, ufuncs
 from eqsat._trace.indexing import fitted, is_view
 from eqsat._trace.memory import CAPTURED, Step, View
 from eqsat._trace.operands import tensor
-from eqsat._trace.recording import Value, applied, current, require
+from eqsat._trace.recording import Value, applied, current, needing_stand_in, require
 from eqsat._trace.registry import FUNCTIONS, Implementation, Result, name_in_numpy, unsupported
 from eqsat._trace.traced_size import Recorded, TracedSize
 from eqsat._trace.trees import leaves, mapped, mapped_with_slices
@@ -65,7 +65,7 @@ def call_function(kind: Kind, function: Callable[..., Any], given: Any, options:
 def call_ufunc(kind: Kind, ufunc: np.ufunc, method: str, given: Any, options: Any) -> Any:
     name = f"np.{ufunc.__name__}.{method}".removesuffix(".__call__")
     function, found = getattr(ufunc, method), ufunc_methods.implementation(ufunc, method)
-    if method not in ("__call__", "outer") or found is None or _are_known(given, options):
+    if method not in ("__call__", "outer") or found is None or are_known(given, options):
         return call(kind, name, function, found, given, options)
     options = dict(options)
     outs, where = options.pop("out", (None,) * ufunc.nout), options.pop("where", True)
@@ -90,9 +90,9 @@ def call(
     options: Mapping[str, Any],
 ) -> Any:
     """`function` is NumPy's own, and `found` is ours."""
-    is_transparent = found and found.is_composite and found.result in (*_VIEWS, Result.WRITTEN)
+    is_transparent = found is not None and found.result is Result.OWN
     has_sizes = name in _FROM_SIZES and TracedSize in map(type, leaves((given, options)))
-    if _are_known(given, options) and not (has_sizes or is_transparent):
+    if are_known(given, options) and not (has_sizes or is_transparent):
         return _known(kind, function, found, given, options)
     if found is None:
         raise EqsatError(unsupported(name))
@@ -119,7 +119,7 @@ def call(
     return _wrapped(kind, found, bound, values, arrays)
 
 
-def _are_known(*trees: Any) -> bool:
+def are_known(*trees: Any) -> bool:
     return all(x._is_known for x in leaves(trees) if isinstance(x, Aliasing))
 
 
@@ -167,9 +167,7 @@ def _replaced(old: Node, new: Node) -> Node:
 
 def _write(target: Any, function: Callable[..., Any], /, *given: Any, **options: Any) -> None:
     if not isinstance(target, Aliasing):
-        if recording := current():
-            recording.needs.stand_in = True
-        raise EqsatError(CAPTURED)
+        raise needing_stand_in(CAPTURED)
     if target._is_scalar:
         raise TypeError("a NumPy scalar cannot be written in place")
     target._view.write(function, *given, **options)
@@ -179,7 +177,8 @@ def _step(found: Implementation, bound: inspect.BoundArguments, part: int | None
     def kept(x: Any) -> Any:
         return x.copy() if type(x) is np.ndarray else x
 
-    return Step(found.function, *mapped(kept, read((bound.args[1:], bound.kwargs))), part)
+    given, options = mapped(kept, read((bound.args[1:], bound.kwargs)))
+    return Step(found.function, given, options, part)
 
 
 def _source(found: Implementation | None, bound: inspect.BoundArguments | None) -> View | None:
@@ -221,7 +220,8 @@ def _wrapped(
     if not isinstance(values, list | tuple):
         return wrap(values, arrays, None)
     own = arrays if isinstance(arrays, list | tuple) else [None] * len(values)
-    return type(values)(wrap(*pair, i) for i, pair in enumerate(zip(values, own, strict=True)))
+    make = getattr(values, "_make", type(values))
+    return make(wrap(*pair, i) for i, pair in enumerate(zip(values, own, strict=True)))
 
 
 def _numpys_result(function: Callable[..., Any], given: Any, options: Any) -> Any:

@@ -125,7 +125,7 @@ primitive("tril")(partial(_triangle, True))
 primitive("triu")(partial(_triangle, False))
 
 
-@composite("diag", result=Result.VIEW)
+@composite("diag", result=Result.OWN)
 def _diag(v: Any, k: int = 0) -> Any:
     if (v := as_array(v)).ndim == 2:
         return np.diagonal(v, k)
@@ -141,19 +141,22 @@ def _linspace(
     stop: Any,
     num: int = 50,
     endpoint: bool = True,
-    *,
+    retstep: bool = False,
     dtype: Any = None,
     axis: int = 0,
+    *,
     device: Any = None,
 ) -> Any:
     own = np.result_type(start, stop, 1.0)
     start, stop = (as_array(x).astype(own) for x in (start, stop))
     counts = np.arange(num, dtype=own).reshape(-1, *[1] * max(start.ndim, stop.ndim))
-    y = counts * ((stop - start) / max(num - endpoint, 1)) + start
+    step = (stop - start) / max(num - endpoint, 1)
+    y = counts * step + start
     if endpoint and num > 1:
         y = np.where(counts == num - 1, stop, y)
     is_whole = dtype is not None and np.issubdtype(dtype, np.integer)
-    return np.moveaxis(np.floor(y) if is_whole else y, 0, axis).astype(dtype or own)
+    y = np.moveaxis(np.floor(y) if is_whole else y, 0, axis).astype(dtype or own)
+    return (y, step if num > endpoint else math.nan) if retstep else y
 
 
 @composite("meshgrid")

@@ -68,6 +68,18 @@ def _append(arr: Any, values: Any, axis: int | None = None) -> Any:
     return np.concatenate([as_array(arr), as_array(values)], axis)
 
 
+@composite("insert")
+def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    x = as_array(arr).ravel() if axis is None else as_array(arr)
+    x, new = np.moveaxis(x, axis or 0, 0), call(np.array, values, x.dtype, ndmin=x.ndim)
+    if not isinstance(obj, int | np.integer):
+        raise EqsatError("np.insert is supported at one position, which is an int")
+    if not -x.shape[0] <= obj <= x.shape[0]:
+        raise IndexError(f"index {obj} is out of bounds for an axis of size {x.shape[0]}")
+    new = np.broadcast_to(new, (new.shape[0], *x.shape[1:]))
+    return np.moveaxis(np.concatenate([x[:obj], new, x[obj:]]), 0, axis or 0)
+
+
 @composite("block")
 def _block(arrays: Any) -> Any:
     def depth(x: Any) -> int:

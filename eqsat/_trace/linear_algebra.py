@@ -19,7 +19,7 @@ from eqsat._trace.statistics import statistic
 from eqsat._trace.tracer import as_array, call, call_own
 
 
-@composite("einsum", result=Result.VIEW)
+@composite("einsum", result=Result.OWN)
 def _einsum(
     *operands: Any,
     dtype: Any = None,
@@ -72,7 +72,7 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Node:
 
 
 @primitive("dot")
-def _dot(a: Any, b: Any) -> Node:
+def _dot(a: Any, b: Any) -> Any:
     x, y = tensor(a), tensor(b)
     if y.rank > 2 and x.rank > 1:
         return _tensordot(x, y, (-1, -2))
@@ -88,7 +88,7 @@ def _inner(a: Any, b: Any) -> Node:
 composite("vdot")(lambda a, b: np.inner(as_array(a).ravel(), as_array(b).ravel()))
 composite("outer", "linalg.outer")(lambda a, b: as_array(a).reshape(-1, 1) * as_array(b).ravel())
 composite("linalg.matmul")(lambda x1, x2: np.matmul(x1, x2))
-composite("linalg.vecdot")(lambda x1, x2, *, axis=-1: np.vecdot(x1, x2, axis=axis))
+composite("linalg.vecdot")(lambda x1, x2, *, axis=-1: np.vecdot(x1, x2, axis=axis))  # type: ignore[call-overload]
 composite("linalg.multi_dot")(lambda arrays: functools.reduce(np.dot, arrays))
 
 

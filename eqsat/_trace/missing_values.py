@@ -63,7 +63,7 @@ composite("nanargmax")(partial(_located, np.argmax, -np.inf))
 composite("nanargmin")(partial(_located, np.argmin, np.inf))
 
 
-@composite("nan_to_num", result=Result.VIEW)
+@composite("nan_to_num", result=Result.OWN)
 def _nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:

@@ -57,7 +57,7 @@ def key_of(x: Any) -> Hashable | None:
         return None
 
 
-def _key(x: Any, within: tuple[Any, ...]) -> Hashable:
+def _key(x: Any, within: tuple[Any, ...]) -> Any:
     if isinstance(x, np.generic):
         return x.dtype, x.tobytes()
     if isinstance(x, _STATELESS) or type(x) is object or x is ...:
@@ -66,7 +66,7 @@ def _key(x: Any, within: tuple[Any, ...]) -> Hashable:
         return id(x)
     owner = x.__self__ if type(x) is BuiltinFunctionType else x
     if type(owner) is ModuleType and _is_standard(owner.__name__):
-        return x  # type: ignore[no-any-return]
+        return x
 
     def inner(each: Any) -> Hashable:
         if type(each) is np.ndarray and each.dtype in _DTYPES and each.nbytes <= _MAX_KEYED_BYTES:
@@ -111,7 +111,7 @@ def _data_names(kind: type) -> list[str]:
 
 
 @lru_cache(1024)
-def _slots(kind: type) -> dict[str, Any] | None:
+def _slots(kind: Any) -> dict[str, Any] | None:
     """None unless such an object is no more than its attributes, so that it can be copied."""
     if kind in (SimpleNamespace, argparse.Namespace):
         return {}
@@ -136,7 +136,7 @@ def unpacked(tree: Any, array_types: Collection[type]) -> Any:
     numbers: dict[int, int] = {}
 
     def leaf(x: Any, is_held: bool = True) -> Any:
-        kind = type(x)
+        kind: Any = type(x)
         if kind in array_types and (kind is not np.ndarray or x.dtype in _DTYPES):
             return x
         if issubclass(kind, Aliasing) or kind is _Hidden or key_of(x) is not None:
@@ -174,7 +174,7 @@ def packed(tree: Any) -> Any:
             return _Hidden()
         if id(x.owner) in made or not _needs_copy(x, ()):
             return made.setdefault(id(x.owner), x.owner)
-        kind = type(x.owner)
+        kind: Any = type(x.owner)
         made[id(x.owner)] = copy = kind.__new__(kind)
         for name, value in x.items():
             value, slot = mapped(built, value, Attributes), (_slots(kind) or {}).get(name)

@@ -64,6 +64,13 @@ def current() -> Recording | None:
     return _current.get()
 
 
+def needing_stand_in(fault: str) -> EqsatError:
+    """An error that may not arise if the arrays that the function makes are traced too."""
+    if recording := current():
+        recording.needs.stand_in = True
+    return EqsatError(fault)
+
+
 def require(holds: Value, fault: str) -> None:
     """A call fails with that message unless the scalar `holds` is true."""
     if (recording := current()) is None:

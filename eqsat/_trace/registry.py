@@ -20,6 +20,7 @@ class Result(Enum):
     READ_ONLY = auto()  # A view that cannot be written to.
     VIEW_OR_COPY = auto()  # The strides decide.
     WRITTEN = auto()  # The argument's new contents. NumPy's function returns None.
+    OWN = auto()  # Of a composite: it is taken as it comes, so it may be a view.
 
 
 class Implementation(NamedTuple):
@@ -36,7 +37,6 @@ def primitive(*names: str, result: Result = Result.NEW) -> Callable[[_Function],
 
 
 def composite(*names: str, result: Result = Result.NEW) -> Callable[[_Function], _Function]:
-    """The result of one that is a view, or is written, is taken as it comes."""
     return _registering(names, result, is_composite=True)
 
 

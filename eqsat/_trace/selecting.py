@@ -1,6 +1,6 @@
 """NumPy's functions that pick elements, or put them in place, by a condition or by position."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
 from eqsat._core.support.errors import EqsatError
 from eqsat._trace import ufuncs
+from eqsat._trace.calls import require_all
 from eqsat._trace.creation import diagonal_offsets
 from eqsat._trace.indexing import OUTSIDE, are_inside, assigned, fitted, positions
+from eqsat._trace.masks import nonzero
 from eqsat._trace.operands import (
     along,
     fits,
@@ -25,18 +27,24 @@ from eqsat._trace.operands import (
     tried,
 )
 from eqsat._trace.recording import Checked
-from eqsat._trace.registry import Result, composite, primitive
-from eqsat._trace.tracer import as_array, call
+from eqsat._trace.registry import Implementation, Result, composite, primitive
+from eqsat._trace.tracer import as_array, call, call_own
 
 writing = partial(primitive, result=Result.WRITTEN)
 
 
-@primitive("where", result=Result.ARRAY)
-def _where(condition: Any, x: Any = None, y: Any = None) -> Node:
-    if x is None or y is None:
-        raise EqsatError(
-            "np.where(mask) has a length that is not known; use the mask, or np.where(mask, x, y)"
-        )
+composite("nonzero")(nonzero)
+composite("flatnonzero")(lambda a: nonzero(a.ravel())[0])
+
+
+@composite("where", result=Result.OWN)
+def _where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(as_array(condition))
+    return call_own(np.where, Implementation(_chosen, Result.ARRAY), condition, *choices)
+
+
+def _chosen(condition: Any, x: Any, y: Any) -> Node:
     dtype = result_type(np.where, condition, x, y)
     return apply("where", tensor(condition, DType.BOOL), tensor(x, dtype), tensor(y, dtype))
 
@@ -50,6 +58,46 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
             raise TypeError("invalid entry in condlist: should be boolean ndarray")
         y = np.where(condition, x, y)
     return y
+
+
+@composite("piecewise", result=Result.ARRAY)
+def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
+    x, conditions = as_array(x), as_array(condlist).astype(bool)
+    masks = list(conditions) if conditions.ndim > x.ndim else [conditions]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~np.stack(masks).any(0))
+    y = np.zeros_like(x)
+    for mask, piece in zip(masks, funclist, strict=True):
+        y[mask] = piece(x[mask], *args, **kw) if callable(piece) else piece
+    return y
+
+
+@composite("unravel_index")
+def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    rest, digits = indices.astype(np.int64, casting="same_kind"), []
+    for size in reversed(shape if isinstance(shape, tuple | list) else [shape]):
+        rest, digit = np.divmod(rest, size)
+        digits.append(digit)
+    require_all(rest == 0, OUTSIDE)
+    return tuple(reversed(digits))
+
+
+@composite("ravel_multi_index")
+def _ravel_multi_index(multi_index: Any, dims: Any) -> Any:
+    place = np.int64(0)
+    for digit, size in zip(multi_index, dims, strict=True):
+        digit = as_array(digit).astype(np.int64, casting="same_kind")
+        require_all((digit >= 0) & (digit < size), OUTSIDE)
+        place = place * size + digit
+    return place
+
+
+def _from_shape(function: Callable[..., Any], arr: Any, *given: Any, **options: Any) -> Any:
+    return function(np.empty([int(size) for size in arr.shape], []), *given, **options)
+
+
+for _name in "diag_indices_from", "tril_indices_from", "triu_indices_from":
+    composite(_name, result=Result.OWN)(partial(_from_shape, getattr(np, _name)))
 
 
 @composite("choose")

@@ -35,7 +35,7 @@ class Call(NamedTuple):
     def signature(self) -> Signature:
         arrays, unkeyed = [], []
 
-        def leaf(x: Any) -> Hashable:
+        def leaf(x: Any) -> Any:
             if (kind := type(x)) is np.ndarray or _arrays.is_array(x):
                 arrays.append(x)
                 return kind, len(x.shape), x.dtype

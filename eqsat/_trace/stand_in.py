@@ -7,11 +7,10 @@ needs it also finds it under its own name for NumPy, for as long as it is traced
 
 import contextlib
 import functools
-import operator
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,25 +22,30 @@ from eqsat._trace import (  # noqa: F401 (they fill the registry)
     linear_algebra,
     missing_values,
     ordering,
+    scipy_code,
     selecting,
+    small_matrices,
     statistics,
     views,
 )
+from eqsat._trace.calls import are_known, call_ufunc
 from eqsat._trace.masks import any_selection
+from eqsat._trace.operands import is_number
 from eqsat._trace.places import is_library
 from eqsat._trace.recording import current
-from eqsat._trace.registry import FUNCTIONS
-from eqsat._trace.tracer import Tracer, as_array, call
-from eqsat._trace.trees import leaves
+from eqsat._trace.registry import FUNCTIONS, name_in_numpy
+from eqsat._trace.tracer import Tracer, as_array, call, call_own
 
-# No traced argument is taken, but the result may be written to.
-_CONSTANT_MAKERS = "identity tri logspace geomspace indices fromiter"
+_FUNCTION_TYPES = FunctionType, BuiltinFunctionType, type(np.sum)
 
 
 def _tracing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """What it makes can be written to, or indexed by a traced array, even if it takes no tracer."""
+
     @functools.wraps(function)
     def traced(*given: Any, **options: Any) -> Any:
-        if current() is None or any_selection(given, options):
+        is_ours = name_in_numpy(function) in FUNCTIONS or are_known(given, options)
+        if current() is None or not is_ours or any_selection(given, options):
             return function(*given, **options)
         return call(function, *given, **options)
 
@@ -55,13 +59,18 @@ class _Ufunc:
         self.__wrapped__ = ufunc
 
     def __call__(self, /, *given: Any, **options: Any) -> Any:
-        return self.__wrapped__(*map(_stacked, given), **options)
+        return self._applied("__call__", *given, **options)
+
+    def _applied(self, method: str, /, *given: Any, **options: Any) -> Any:
+        if current() is not None and are_known(given, options) and not any_selection(given):
+            return call_ufunc(Tracer, self.__wrapped__, method, given, options)
+        stacked = (as_array(x) if type(x) is list and not are_known(x) else x for x in given)
+        return getattr(self.__wrapped__, method)(*stacked, **options)
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self.__wrapped__, name)
-        if name not in ("reduce", "accumulate", "outer"):
-            return found
-        return lambda first, *given, **options: found(_stacked(first), *given, **options)
+        if name in ("reduce", "accumulate", "outer"):
+            return functools.partial(self._applied, name)
+        return getattr(self.__wrapped__, name)
 
     def __eq__(self, other: object) -> bool:
         return other is self or other is self.__wrapped__
@@ -70,8 +79,25 @@ class _Ufunc:
         return hash(self.__wrapped__)
 
 
-def _stacked(x: Any) -> Any:
-    return as_array(x) if type(x) is list and Tracer in map(type, leaves(x)) else x
+class _Joiner:
+    """`np.r_` or `np.c_`."""
+
+    def __init__(self, joiner: Any) -> None:
+        self.__wrapped__ = joiner
+
+    def __getitem__(self, key: Any) -> Any:
+        if current() is None:
+            return self.__wrapped__[key]
+        if are_known(key):
+            return call_own(self.__wrapped__.__getitem__, None, key)
+        parts = [
+            np.r_[x] if type(x) is slice else x for x in (key if type(key) is tuple else [key])
+        ]
+        dtype = np.result_type(*(x if is_number(x) else as_array(x) for x in parts))
+        arrays = [np.atleast_1d(as_array(x).astype(dtype)) for x in parts]
+        if self.__wrapped__ is np.r_:
+            return np.concatenate(arrays)
+        return np.concatenate([x[:, None] if x.ndim == 1 else x for x in arrays], -1)
 
 
 class _StandIn(ModuleType):
@@ -89,18 +115,21 @@ class _StandIn(ModuleType):
         return dir(self.__wrapped__)
 
 
+def _register(*stand_ins: Any) -> None:
+    for new in stand_ins:
+        if id(new.__wrapped__) not in _SWAPS:
+            _SWAPS[id(new.__wrapped__)], _ORIGINALS[id(new)] = new, new.__wrapped__
+
+
 NUMPY = _StandIn(np)
-_NAMED = [operator.attrgetter(name)(np) for name in FUNCTIONS if not name.startswith("ndarray.")]
-_SWAPS: dict[int, Any] = {
-    id(new.__wrapped__): new
-    for new in (
-        NUMPY,
-        _StandIn(np.linalg),
-        *map(_tracing, [*_NAMED, *(getattr(np, name) for name in _CONSTANT_MAKERS.split())]),
-        *(_Ufunc(x) for x in vars(np).values() if isinstance(x, np.ufunc)),
-    )
-}
-_ORIGINALS = {id(new): new.__wrapped__ for new in _SWAPS.values()}
+_SWAPS: dict[int, Any] = {}  # By the identity of the original.
+_ORIGINALS: dict[int, Any] = {}  # By that of its stand-in.
+_register(NUMPY, _StandIn(np.linalg), _Joiner(np.r_), _Joiner(np.c_))
+for _module in np, np.linalg:
+    _public = [x for name, x in vars(_module).items() if not name.startswith("_")]
+    _register(*(_tracing(x) for x in _public if type(x) in _FUNCTION_TYPES))
+    _register(*(_Ufunc(x) for x in _public if type(x) is np.ufunc))
+
 _lock = threading.Lock()
 _users: dict[int, int] = {}  # How many traces, on all threads, need each scope as it is.
 
@@ -110,6 +139,8 @@ def standing_in(*roots: Any) -> Iterator[None]:
     """In the modules and closures of the user's code that the roots lead to."""
     scopes = _scopes(roots)
     with _lock:
+        for module in filter(None, map(sys.modules.get, scipy_code.MODULES)):
+            _register(_StandIn(module), *scipy_code.stand_ins(module))
         for scope in scopes:
             _users[id(scope)] = _users.get(id(scope), 0) + 1
             _replace(scope, _SWAPS)

@@ -12,22 +12,22 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._trace import calls, masks, ufuncs
 from eqsat._trace.indexing import assigned, indexed, is_filler
 from eqsat._trace.memory import View
-from eqsat._trace.recording import applied, current
+from eqsat._trace.recording import applied, needing_stand_in
 from eqsat._trace.registry import FUNCTIONS, Implementation, Result, unsupported
 from eqsat._trace.traced_size import TracedSize
 
 # These take the arguments of the function of the same name.
 _METHODS = """all any argmax argmin argpartition argsort choose clip compress cumprod cumsum
-    diagonal dot max mean min prod put ravel repeat round searchsorted squeeze std sum swapaxes take
-    trace var"""
+    diagonal dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum
+    swapaxes take trace var"""
 _IN_PLACE = "add sub mul matmul truediv floordiv mod pow lshift rshift and xor or"
 _NO_NUMBER = (
     "a traced value is not known yet, so it is no Python number; use NumPy's functions on it, or "
     "pass a number as an argument"
 )
 _NO_ARRAY = (
-    "a traced array has no values yet; for np.float32 use x.astype, and to index another array "
-    "with it or to write it there, make that array by np.array"
+    "a traced array has no values yet, which this call needs; for np.float32(x) use x.astype, and "
+    "to index another array with it or to write it there, make that array by np.array"
 )
 
 
@@ -197,9 +197,7 @@ class Tracer(calls.Aliasing, np.lib.mixins.NDArrayOperatorsMixin):
     def _known(self, fault: str) -> Array:
         if self._is_known:
             return self._view.lent()
-        if recording := current():
-            recording.needs.stand_in = True
-        raise EqsatError(fault)
+        raise needing_stand_in(fault)
 
     def __bool__(self) -> bool:
         if self._is_known:
@@ -286,7 +284,7 @@ def call(function: Callable[..., Any], /, *given: Any, **options: Any) -> Any:
     return calls.call_function(Tracer, function, given, options)
 
 
-def call_own(numpys: Callable[..., Any], ours: Implementation, *given: Any) -> Any:
+def call_own(numpys: Callable[..., Any], ours: Implementation | None, *given: Any) -> Any:
     """A step of a composite that NumPy has no name for."""
     return calls.call(Tracer, "this function", numpys, ours, given, {})
 

@@ -24,7 +24,7 @@ from eqsat._trace.tracer import as_array
 
 view = partial(primitive, result=Result.VIEW)
 view_or_copy = partial(primitive, result=Result.VIEW_OR_COPY)
-composite_view = partial(composite, result=Result.VIEW)
+composite_view = partial(composite, result=Result.OWN)
 
 
 def _hollow(x: Node) -> Any:
