@@ -76,9 +76,14 @@ def checked_graph(case, backend):
     return graph
 
 
-def backend_for(name):
-    """An expanded case spells out the op of another case, which is planned, in ops that are too."""
-    return None if "_expanded" in name and name not in SUMMED_IN_FLOAT16 else "cpu"
+def worth_planning(names):
+    """The others only repeat the kernels of these, so the interpreter checks their import.
+
+    An expanded case is another with its op spelled out, and those of Attention are much alike.
+    """
+    own = [x for x in names if "_expanded" not in x or x.partition("_expanded")[0] not in names]
+    attention = [x for x in own if "attention" in x]
+    return {*own} - {*attention} | {*attention[::5], *SUMMED_IN_FLOAT16}
 
 
 @pytest.mark.slow
@@ -91,8 +96,10 @@ def test_each_op_passes_a_case_on_emulate():
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_the_listed_cases_pass(shard, monkeypatch):
     monkeypatch.setenv("EQSAT_CPU_FEATURES", FEATURES[shard % len(FEATURES)])
-    names = (SHARED / "models" / "conformance_cases.txt").read_text().split()[shard::SHARDS]
-    refused = [name for name in names if not passes(cases()[name], backend_for(name))]
+    names = (SHARED / "models" / "conformance_cases.txt").read_text().split()
+    backends = dict.fromkeys(worth_planning(names), "cpu")
+    own = sorted(names, key=backends.__contains__)[shard::SHARDS]
+    refused = [name for name in own if not passes(cases()[name], backends.get(name))]
     assert [name for name in refused if "tf_crop_and_resize" not in name] == []
 
 
