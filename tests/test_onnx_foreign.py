@@ -152,7 +152,7 @@ def test_weights_are_initializers_and_one_plan_serves_every_size(tmp_path, searc
 def test_a_shape_that_only_a_run_tells_is_planned_for_each_size():
     body = """m (float[1,1,n] x) => (float[?,?,?] y)
         { p = LpPool<kernel_shape=[2], strides=[3], ceil_mode=1>(x) y = Neg(p) }"""
-    program = eqsat.compile(model := mixed(body), "numpy", effort="quick")
+    program = eqsat.compile(model := mixed(body), FASTEST, effort="quick")
     for x in drawn(1, 1, 6), drawn(1, 1, 7):
         assert_agrees(program(x), model, {"x": x})
 

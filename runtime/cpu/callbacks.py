@@ -4,6 +4,7 @@ The libraries release the GIL, so our threads sort their rows side by side.
 """
 
 import ctypes
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.ops import Sort
 from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer
-from eqsat.runtime._host import run_call
+from eqsat.runtime._foreign import bound_call
 from eqsat.runtime.cpu.codegen import Routine, routine
 from eqsat.runtime.cpu.llvm import PTR, VOID, IrFunction
 from eqsat.runtime.cpu.sorting import sort_rows
@@ -46,19 +47,30 @@ def generate_callback(call: Call) -> Routine:
 class Callbacks:
     """Those of one workspace. Native code cannot unwind, so an error waits for the plan's end."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._functions: list[Any] = []  # They must stay alive.
         self._errors: list[BaseException] = []
 
     def address(self, call: Call) -> int:
         """Of a function that does the call, whose sizes are known."""
-        buffers, errors = (*call.inputs, *call.outputs), self._errors
+        buffers, errors, threads = (*call.inputs, *call.outputs), self._errors, self._threads
+
+        def memory_at(addresses: Sequence[int]) -> dict[Buffer, Array]:
+            return {b: _array(b, addresses[i]) for i, b in enumerate(buffers)}
+
+        @functools.lru_cache(1)  # Only the plan's inputs and outputs move from call to call.
+        def in_onnxruntime(*addresses: int) -> Callable[[], None]:
+            return bound_call(call, memory_at(addresses), threads)
 
         def callback(addresses: Sequence[int], first: int, stop: int) -> None:
             try:
-                if not errors:
-                    memory = {b: _array(b, addresses[i]) for i, b in enumerate(buffers)}
-                    _run(call, memory, slice(first, stop))
+                if errors:
+                    return
+                if isinstance(call.op, Sort):
+                    _sort(call.op, call, memory_at(addresses), slice(first, stop))
+                else:
+                    in_onnxruntime(*addresses[: len(buffers)])()
             except BaseException as error:
                 errors.append(error)
 
@@ -73,12 +85,9 @@ class Callbacks:
         return has_run
 
 
-def _run(call: Call, memory: dict[Buffer, Array], rows: slice) -> None:
-    if isinstance(call.op, Sort):
-        given = memory[call.inputs[0]].reshape(-1, call.operands[0].shape[-1])
-        sort_rows(call.op, given[rows], memory[call.outputs[0]].reshape(len(given), -1)[rows])
-    else:
-        run_call(call, memory)
+def _sort(op: Sort, call: Call, memory: dict[Buffer, Array], rows: slice) -> None:
+    given = memory[call.inputs[0]].reshape(-1, call.operands[0].shape[-1])
+    sort_rows(op, given[rows], memory[call.outputs[0]].reshape(len(given), -1)[rows])
 
 
 def _array(buffer: Buffer, address: int) -> Array:

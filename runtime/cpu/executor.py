@@ -142,7 +142,7 @@ class CpuExecutor:
         fixed |= {buffer: block.address + offset for buffer, offset in self._arena.offsets.items()}
         blas_types = {x for job in jobs for x in job.arguments if isinstance(x, DType)}
         fixed |= {dtype: blas.gemm_address(dtype) for dtype in blas_types}
-        callbacks = Callbacks()
+        callbacks = Callbacks(self._threads)
         calls = {x for job in jobs for x in job.arguments if isinstance(x, Call)}
         fixed |= {call: callbacks.address(self._known(call)) for call in calls}
         wanted = {x for job in jobs for x in job.arguments if isinstance(x, SizeWords)}

@@ -1,12 +1,11 @@
 """The edge to onnxruntime, which runs the ops that eqsat does not model."""
 
-import contextlib
 import ctypes
 import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,10 +55,12 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
         self._name = name
-        with self._explaining("load"):
+        try:
             self._session = onnxruntime.InferenceSession(
                 model, options, ["CPUExecutionProvider"], enable_fallback=0
             )
+        except Exception as error:
+            raise self._explained("load", error) from None
         self.outputs = self._session.get_outputs()
         self._input_names = [x.name for x in self._session.get_inputs()]
         self._output_names = [y.name for y in self.outputs]
@@ -67,24 +68,29 @@ class Session:
     def run(self, operands: Sequence[Array]) -> list[Array | None]:
         """None stands for a result that is no tensor of a type that we have."""
         operands = [np.asarray(x, order="C") for x in operands]
-        binding = self._bound(operands)
+        binding = self._binding(operands)
         for name in self._output_names:
             binding.bind_output(name)
-        with self._explaining("run"):
+        try:
             self._session.run_with_iobinding(binding)
+        except Exception as error:  # Its errors share no base.
+            raise self._explained("run", error) from None
         return list(map(_copied, binding.get_outputs()))
 
-    def run_into(self, operands: Sequence[Array], results: Sequence[Array]) -> None:
-        """All are contiguous, and none is copied. A result of another shape is an error."""
-        binding = self._bound(operands)
+    def bound(self, operands: Sequence[Array], results: Sequence[Array]) -> Callable[[], None]:
+        """A run on these contiguous arrays, in place. A result of another shape is an error."""
+        binding = self._binding(operands)
         for name, y in zip(self._output_names, results, strict=True):
             binding.bind_output(name, *_described(y))
-        try:
-            with self._explaining("run"):
+
+        def run() -> None:
+            try:
                 self._session.run_with_iobinding(binding)
-        except OnnxruntimeError:  # It does not say plainly when a result did not fit.
-            self.require_types(self.run(operands), list(map(_type_of, results)))
-            raise
+            except Exception as error:  # It does not say plainly that a result did not fit.
+                self.require_types(self.run(operands), list(map(_type_of, results)))
+                raise self._explained("run", error) from None
+
+        return run
 
     def require_types(self, results: Sequence[Array | None], types: Sequence[TensorType]) -> None:
         for name, got, planned in zip(self._output_names, results, types, strict=True):
@@ -94,19 +100,15 @@ class Session:
                     f"for {planned}; eqsat cannot run a model in which data decides that shape"
                 )
 
-    def _bound(self, operands: Sequence[Array]) -> Any:
+    def _binding(self, operands: Sequence[Array]) -> Any:
         binding = self._session.io_binding()
         for name, x in zip(self._input_names, operands, strict=True):
             binding.bind_input(name, *_described(x))
         return binding
 
-    @contextlib.contextmanager
-    def _explaining(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Its errors share no base.
-            detail = _NOISE.sub("", one_line(error))
-            raise OnnxruntimeError(f"onnxruntime cannot {verb} {self._name!r}: {detail}") from None
+    def _explained(self, verb: str, error: Exception) -> OnnxruntimeError:
+        detail = _NOISE.sub("", one_line(error))
+        return OnnxruntimeError(f"onnxruntime cannot {verb} {self._name!r}: {detail}")
 
 
 def _type_of(x: Array) -> TensorType:

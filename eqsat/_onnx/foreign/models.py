@@ -10,6 +10,7 @@ from onnx import helper, numpy_helper
 from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.interpreter import constant_value
+from eqsat._onnx.foreign.traits import is_inferred_wrongly
 from eqsat._onnx.foreign.values import internal, value_of
 from eqsat._onnx.inference import TypeOf
 from eqsat._onnx.model import Model
@@ -49,11 +50,7 @@ def submodel(
     graph.name = "foreign"
     graph.node.extend(origin.proto for origin in origins)
     graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-    kinds = {(node.domain, node.op_type) for _, inner in graphs_in(graph) for node in inner.node}
-    if type_of is None:
-        # At known sizes a branch that is never taken may not load, but a Scan cannot do without.
-        has_if, has_scan = (any(op == x for _, op in kinds) for x in ("If", "Scan"))
-        type_of = _of_any_shape if has_if and not has_scan else _of_known_sizes
+    type_of = type_of or (_of_any_shape if _must_hide_sizes(graph) else _of_known_sizes)
     made = {name for node in graph.node for name in node.output}
     read = {name: x for each in origins for name, x in each.operands.items() if name not in made}
     for name, x in read.items():
@@ -68,9 +65,21 @@ def submodel(
             operands.append(x)
     if idle_nodes:
         _prepend_idle_nodes(graph, idle_nodes)
+    kinds = {(node.domain, node.op_type) for node in _nodes_in(graph)}
     if any((each.domain, each.name) in kinds for each in model.proto.functions):
         proto.functions.extend(model.proto.functions)  # They could not be inlined.
     return Submodel(proto.SerializeToString(deterministic=True), operands)
+
+
+def _nodes_in(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [node for _, inner in graphs_in(graph) for node in inner.node]
+
+
+def _must_hide_sizes(graph: onnx.GraphProto) -> bool:
+    """With them, a branch that is never taken may not load, and a wrong inference stops a run."""
+    nodes = _nodes_in(graph)
+    is_hindered = any(node.op_type == "If" or is_inferred_wrongly(node) for node in nodes)
+    return is_hindered and all(node.op_type != "Scan" for node in nodes)  # That needs its sizes.
 
 
 def _prepend_idle_nodes(graph: onnx.GraphProto, count: int) -> None:

@@ -42,8 +42,9 @@ def _saturated(levels: Node, dtype: DType) -> Node:
 
 
 def _quantized(quotient: Node, zero: Node | None, dtype: DType) -> Node:
+    """The zero point comes first. A large graph is cut after it if a library call reads it too."""
     levels = apply("round", quotient)
-    return _saturated(apply("add", levels, cast(zero, levels.dtype)) if zero else levels, dtype)
+    return _saturated(apply("add", cast(zero, levels.dtype), levels) if zero else levels, dtype)
 
 
 @converts("QuantizeLinear")
