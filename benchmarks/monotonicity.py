@@ -16,7 +16,7 @@ from eqsat._onnx.model import read_model
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
 from eqsat.rules._catalog import RULES, groups_of
-from eqsat.rules._verifier.graphs import draw_case
+from eqsat.rules._verifier.graphs import Steps, draw_graph
 
 ALLOWED = 0.01
 EXAMPLE_DIMS = {"batch": 8, "rows": 64, "columns": 4096}
@@ -34,8 +34,10 @@ def gains(graph: Graph, settings: Settings) -> dict[str, float]:
 
 
 def random_graph(seed: int) -> Graph:
+    """Of views, elementwise ops, reductions and products. Tests rely on the graph of a seed."""
     random = Random(seed)
-    return draw_case(random, random.randint(2, 10), random.choice([3_000, 60_000]))[0]
+    steps = random.randint(2, 10)
+    return draw_graph(Steps(random, random.choice([3_000, 60_000])), steps, more="")
 
 
 def model_graph(path: Path) -> Graph:

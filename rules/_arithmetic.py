@@ -6,9 +6,10 @@ from typing import cast
 
 import numpy as np
 
+from eqsat._core.egraph.analysis import UNMASKED
 from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
 from eqsat._core.egraph.symbols import computed
-from eqsat._core.egraph.terms import Tensor, apply, constant, either_order, fill, like
+from eqsat._core.egraph.terms import Tensor, apply, constant, either_order, fill, having, like
 from eqsat._core.ir.dtypes import DType, Number, Shape, convert
 from eqsat._core.ir.ops import Cast, Constant, Elementwise, Map, Reshape, View
 
@@ -29,9 +30,9 @@ def small_power(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
     y, e, is_small = apply("pow", x, fill(n, shape)), n.value, is_small_power(n)
 
     def power(base: Tensor, exponent: float) -> Tensor:
-        return apply("pow", base, like(base, exponent))
+        return apply("pow", base, having(like(base, exponent), UNMASKED))  # So it matches in turn.
 
-    base = x + 0  # The root of -0.0 is -0.0, but its power is 0.0.
+    base = x + having(like(x, 0), UNMASKED)  # The root of -0.0 is -0.0, but its power is 0.0.
     root, half = apply("sqrt", base), power(x, e / 2)
     yield equal(y, x, when=e == 1)
     yield equal(y, root, when=[is_small, e == 0.5])

@@ -40,7 +40,7 @@ def test_a_product_is_not_repeated_to_save_a_scale():
         e = Erf(q)
         y = Mul(p, e)
     }""")
-    assert planned(graph).library_calls == 1
+    assert planned(graph, disable=["matmul_as_sum"]).library_calls == 1
 
 
 def test_one_egraph_serves_several_models(monkeypatch):

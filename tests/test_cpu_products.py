@@ -27,7 +27,7 @@ def kinds_of_argument(plan):
 
 def assert_right_by(kind, *outputs):
     graph = graph_of(*outputs)
-    plan = planned(graph, "cpu")
+    plan = planned(graph, "cpu", disable=["matmul_as_sum"])
     assert kinds_of_argument(plan) & {panels.Panels, DType} == ({kind} - {None})
     assert_right_guarded(graph, plan, Signature(graph).draw())
 

@@ -76,7 +76,7 @@ def product(name, dtype):
 @pytest.mark.parametrize("name", OPERANDS)
 def test_the_library_takes_operands_as_they_lie(name, dtype, monkeypatch):
     graph = graph_of(product(name, dtype))
-    plan, inputs = planned(graph), Signature(graph).draw()
+    plan, inputs = planned(graph, disable=["matmul_as_sum"]), Signature(graph).draw()
     assert (plan.library_calls, plan.launches) == (1, [])
     assert_right(graph, plan, inputs)
     fake_cupy.install(monkeypatch)

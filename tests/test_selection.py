@@ -97,7 +97,10 @@ def test_sorts_are_stable_with_nan_last(dtype):
         for want in order, np.take_along_axis(x, order, 1):
             op, got = ops.Sort(count, descending, want is order), np.empty_like(want)
             sort_rows(op, x, got)
-            for found in got, op.evaluate(wide):
+            graph = graph_of(b.node(op, tensor(*x.shape, dtype=dtype)))
+            is_compiled = count == 3 and descending == (want is order)  # Half of them, for time.
+            native = run_guarded(planned(graph, "cpu"), [x]) if is_compiled else []
+            for found in got, op.evaluate(wide), *native:
                 np.testing.assert_array_equal(
                     found.astype(np.longdouble), want.astype(np.longdouble)
                 )
@@ -119,10 +122,10 @@ def test_an_end_of_a_sort_is_a_top_k_and_one_sort_gives_values_and_positions():
 
 
 def test_an_error_in_a_sort_reaches_the_caller_and_the_next_call_works(monkeypatch):
-    graph, x = graph_of(indexing.sort(tensor(3), 0)), np.float32([3, 1, 2])
+    graph, x = graph_of(indexing.sort(tensor(99), 0)), np.arange(99, dtype=np.float32)
     program = Program(graph, planned(graph, "cpu"), "cpu")
     monkeypatch.setattr("eqsat.runtime.cpu.callbacks.sort_rows", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         program(x)
     monkeypatch.undo()
-    assert program(x)[0].tolist() == [1, 2, 3]
+    assert program(x[::-1])[0].tolist() == x.tolist()

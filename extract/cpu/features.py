@@ -109,6 +109,7 @@ class _Counter:
     def __init__(self, kernel: Kernel, schedule: Loops) -> None:
         self._kernel, self._schedule, self._nest = kernel, schedule, nest_of(kernel, schedule)
         self._loads: set[Scalar] = set()
+        self._in_sweep: list[Load] = []
         self._loaded: dict[Buffer, float] = defaultdict(float)  # In elements.
         written = sum(store.size * store.buffer.dtype.itemsize for store in kernel.stores)
         self._counted = CpuFeatures(
@@ -136,6 +137,7 @@ class _Counter:
         scalars = postorder(sweep.results, lambda s: () if is_at_hand(s) else s.operands)
         shares, repeats = _shares(sweep, self._kernel.rows), self._repeats(scalars, columns)
         streams = 0
+        self._in_sweep.clear()
         for scalar in scalars:
             share = shares.get(scalar, 1.0)
             times = vectors * share / repeats[scalar]
@@ -150,7 +152,9 @@ class _Counter:
         in_tile = ceil_div(vector.steps, self._schedule.lanes) * jam.steps
         merges = sum(map(_merge_instructions, sweep.reductions))
         counted.instructions += vectors * (merges + STEP_INSTRUCTIONS / in_tile)
-        if self._schedule.vector.strip > 1:  # Its accumulators are in memory.
+        if (
+            self._schedule.vector.strip > 1 and not self._nest.is_unrolled
+        ):  # Its accumulators are in memory.
             counted.instructions += vectors / jam.steps * 2 * len(sweep.reductions)
         if self._nest.bodies[columns].vector.of == "c":
             rounds = self._schedule.lanes.bit_length() - 1
@@ -175,6 +179,11 @@ class _Counter:
         counted, buffer, size = self._counted, load.buffer, load.dtype.itemsize
         loops = levels(self._nest, columns, load.index)
         counted.instructions += times * moves(loops.tile, self._schedule, size)
+        if isinstance(load, Load):
+            is_neighbour = any(_are_neighbours(load, other) for other in self._in_sweep)
+            self._in_sweep.append(load)
+            if is_neighbour:
+                return 0
         count = min(elements([*loops.tile, *loops.task, *loops.outer]), buffer.size) * share
         footprint, passes = repetition(loops)
         if passes > 1 and footprint * size > L1_BYTES:
@@ -234,6 +243,17 @@ class _Counter:
                     own[-1] *= steps
             found[scalar] = min(own, default=1 << 20)
         return found
+
+
+def _are_neighbours(a: Load, b: Load) -> bool:
+    """As in a stencil: the one finds in the first-level cache what the other has fetched."""
+    if a.buffer is not b.buffer or a.index.terms != b.index.terms:
+        return False
+    apart = abs(a.index.offset - b.index.offset)
+    # A few steps along one axis take the one to where the other was. Slices of a row do not meet.
+    steps = ((abs(k), atom.bounds[1] - atom.bounds[0]) for atom, k in a.index.terms)
+    meets = any(apart % k == 0 and apart // k * MINOR_SHARE <= count for k, count in steps)
+    return meets and apart * a.dtype.itemsize <= L1_BYTES // 4
 
 
 def _merge_instructions(reduction: RowReduce) -> int:

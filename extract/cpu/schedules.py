@@ -147,10 +147,11 @@ def _innermost_axes(kernel: Kernel, axes: tuple[Axis, ...]) -> list[list[Axis]]:
     accesses += [(s.buffer, s.layout) for s in kernel.stores if s.columns == columns]
     orders = []
     for buffer, index in accesses:
-        is_large = buffer.size * MINOR_ACCESS >= kernel.rows * columns
-        if is_large and index.sizes.get("c", 1 if kernel.reductions else columns) == columns:
+        if index.sizes.get("c", 1 if kernel.reductions else columns) == columns:
             moving = [(abs(s), a) for a, s in zip(axes, slopes(index, axes), strict=True) if s]
-            orders.append([axis for _, axis in sorted(moving)])
+            reached = min(buffer.size, math.prod(axis.size for _, axis in moving))
+            if reached * MINOR_ACCESS >= kernel.rows * columns:
+                orders.append([axis for _, axis in sorted(moving)])
     fallback = sorted(axes, key=lambda axis: (axis.size == 1, axis.of, axis.stride))
     return [order for order in orders if order] or [fallback]
 

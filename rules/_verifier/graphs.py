@@ -292,7 +292,8 @@ ANY_RANK = """unary binary binary binary where cast reshape reshape transpose tr
     chain unchanged with_itself with_itself"""
 WITH_AXES = """slice slice concat concat roll pad gather reduce reduce reduce
     reduce_and_broadcast_back reduce_and_broadcast_back softmax variance position logical matmul
-    group_scale scan scan gather_along scatter assignment sort einsum"""
+    group_scale"""
+SCANS_AND_SELECTION = "scan scan gather_along scatter assignment sort einsum"
 
 
 def is_small(x: Node) -> bool:
@@ -308,12 +309,12 @@ def draw_case(random: Random, steps: int, max_elements: int) -> tuple[Graph, lis
     return graph, draw_inputs(random, graph)
 
 
-def draw_graph(drawing: Steps, steps: int) -> Graph:
+def draw_graph(drawing: Steps, steps: int, more: str = SCANS_AND_SELECTION) -> Graph:
     random, values, most = drawing.random, drawing.values, drawing.max_elements
     values.append(drawing.fresh(random.choice(DTYPES), drawing.shape()))
     for _ in range(steps):
         x = random.choice(values) if drawing.chance(0.25) else values[-1]
-        names = ANY_RANK.split() + (WITH_AXES.split() if x.rank else [])
+        names = ANY_RANK.split() + ([*WITH_AXES.split(), *more.split()] if x.rank else [])
         result = drawing.taken(random.choice(names), x)
         if result is not None and typical(result.type.size) <= most and result.rank <= 6:
             values.append(result)

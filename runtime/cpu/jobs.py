@@ -16,7 +16,7 @@ from eqsat._core.plan.plan import Plan, Work
 from eqsat._core.plan.products import Gemm
 from eqsat._core.plan.renaming import renumbered
 from eqsat._core.substitution import Substitution
-from eqsat.runtime.cpu import blas, callbacks, panels, scatter
+from eqsat.runtime.cpu import blas, callbacks, panels, scatter, top_k
 from eqsat.runtime.cpu.codegen import Routine, generate
 from eqsat.runtime.cpu.in_place import overwriting
 from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
@@ -75,15 +75,17 @@ def jobs_of(
         return _job(routines[key], arguments, chunks, number)
 
     def library(call: Call, number: int) -> Job:
-        if isinstance(call.op, Scatter):
-            operands = tuple(x._replace(buffer=_anonymous(x.buffer)) for x in call.operands)
-            if (plain := Call(call.op, operands, ())) not in routines:
-                routines[plain] = scatter.generate_scatter(tuned(plain) if values else plain, isa)
-            buffers = (*(x.buffer for x in call.operands), *call.outputs)
-            return _job(routines[plain], buffers, scatter.chunks_of(call), number)
-        arguments: tuple[Argument, ...] = call, *call.inputs, *call.outputs
-        own = callbacks.generate_callback(call)
-        return _job(own, arguments, callbacks.chunks_of(call), number)
+        is_scatter = isinstance(call.op, Scatter)
+        chunks = (scatter if is_scatter else callbacks).chunks_of(call)
+        if not (is_scatter or top_k.takes(call)):
+            arguments: tuple[Argument, ...] = call, *call.inputs, *call.outputs
+            return _job(callbacks.generate_callback(call), arguments, chunks, number)
+        operands = tuple(x._replace(buffer=_anonymous(x.buffer)) for x in call.operands)
+        if (plain := Call(call.op, operands, ())) not in routines:
+            generate_call = scatter.generate_scatter if is_scatter else top_k.generate_top_k
+            routines[plain] = generate_call(tuned(plain) if values else plain, isa)
+        buffers = (*(x.buffer for x in call.operands), *call.outputs)
+        return _job(routines[plain], buffers, chunks, number)
 
     def launch(kernel: Kernel, schedule: Hashable, number: int) -> Job:
         assert isinstance(schedule, Loops), "the plan is for another target"

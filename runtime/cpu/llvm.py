@@ -115,11 +115,15 @@ class Value:
         text = f"select {self}, {model.like(if_true)}, {model.like(if_false)}"
         return self.function.pure(model.type, text)
 
+    def any(self) -> Value:
+        """Whether a comparison holds in some lane."""
+        return self.function.call(BIT, f"@llvm.vector.reduce.or.{self.type.suffix}", self)
+
     def select_rarely(self, if_true: Callable[[], Value], if_false: Value) -> Value:
         """The code that `if_true` writes runs only if some lane needs it."""
         function, result = self.function, self.function.variable(if_false.type)
         result.store(if_false)
-        with function.when(function.call(BIT, f"@llvm.vector.reduce.or.{self.type.suffix}", self)):
+        with function.when(self.any()):
             result.store(self.select(if_true(), if_false))
         return result.load(if_false.type)
 

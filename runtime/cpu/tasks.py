@@ -56,6 +56,9 @@ class TaskWriter:
             self._loops(self._box, self._nest.outer, body, sweep, write)
         elif kernel.folds:
             self._folded_rows()
+        elif self._nest.is_unrolled:
+            with self._entered(self._strip_of(self._box, "tile")) as box:
+                self._rows(box)
         else:
             self._rows(self._box)
 
@@ -85,15 +88,15 @@ class TaskWriter:
             box = first_row.extended(loop.axis for loop in body.loops)
             self._loops(box, body.loops, body, nothing, partial(on_tile, fold, body))
 
-    def _rows(self, box: Box) -> None:
+    def _strip_of(self, box: Box, counter: str) -> Span:
         vector = self._nest.bodies[1].vector
         extent = next((loop.tile for loop in self._nest.outer if loop.axis == vector), 0)
         size = box.extent(vector) if extent else 1
         is_whole = not extent or (is_open(size) and not divides(extent, size))  # One masked vector.
-        self._strip = (
-            Span(box, "strip", 1) if is_whole else next(spans(box, vector, "strip", extent))
-        )
-        self._task = box
+        return Span(box, counter, 1) if is_whole else next(spans(box, vector, counter, extent))
+
+    def _rows(self, box: Box) -> None:
+        self._strip, self._task = self._strip_of(box, "strip"), box
         kept = kept_values(self._kernel, self._schedule)
         for sweep in self._kernel.sweeps:
             self._sweep(sweep, [scalar for scalar, first in kept.items() if first is sweep])

@@ -64,11 +64,18 @@ class Nest(NamedTuple):
         return math.prod(loop.tasks for loop in self.outer)
 
     @property
+    def is_unrolled(self) -> bool:
+        """Whether one tile holds whole rows. Each tile of a strip then ends before the next."""
+        columns = (loop for body in self.bodies.values() for loop in body.loops)
+        return not self.has_folds and all(loop.steps == 1 for loop in columns)
+
+    @property
     def rows_at_once(self) -> int:
         """Those that each sweep goes over before the next begins."""
         if self.has_folds:
             return self.outer[0].tile
-        return math.prod(min(loop.tile * loop.strip, loop.axis.size) for loop in self.outer)
+        strips = (loop.tile * (1 if self.is_unrolled else loop.strip) for loop in self.outer)
+        return math.prod(map(min, strips, (loop.axis.size for loop in self.outer)))
 
 
 def is_map(kernel: Kernel) -> bool:
