@@ -158,7 +158,8 @@ class _Counter:
             counted.instructions += vectors / jam.steps * 2 * len(sweep.reductions)
         if self._nest.bodies[columns].vector.of == "c":
             rounds = self._schedule.lanes.bit_length() - 1
-            counted.instructions += vectors * rounds * sum(map(instructions, sweep.scans)) / 2
+            scans = (x for x in scalars if isinstance(x, RowScan) and x not in kept)
+            counted.instructions += vectors * rounds * sum(map(instructions, scans)) / 2
         for store in sweep.stores:
             self._store(store, vectors)
 
