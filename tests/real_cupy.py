@@ -7,6 +7,7 @@ of capsules when they are imported, so ours go into that table first.
 """
 
 import ctypes
+import functools
 import os
 import re
 import sys
@@ -106,8 +107,14 @@ def _connect():
     import cupy
     from cupy.cuda import compiler, thrust
 
-    def argsort(dtype, order, keys, segments, shape):
-        gpu.argsort(keys, shape, dtype, order, cupy.cuda.get_current_stream().ptr)
+    def argsort(a, real=cupy.argsort):
+        """CuPy checks and copies the keys, and allocates the result. Thrust cannot run here."""
+        order = real(a)
+        assert (order.dtype, order.shape, order.flags.c_contiguous) == ("int64", a.shape, True)
+        gpu.argsort(
+            a.data.ptr, a.shape, a.dtype, order.data.ptr, cupy.cuda.get_current_stream().ptr
+        )
+        return order
 
     def compile_and_note(source, *options):
         binary, names = compile_for_real(source, *options)
@@ -116,7 +123,7 @@ def _connect():
         return binary, names
 
     compile_for_real, compiler.compile_using_nvrtc = compiler.compile_using_nvrtc, compile_and_note
-    thrust.argsort = argsort
+    cupy.argsort, thrust.argsort = functools.wraps(cupy.argsort)(argsort), lambda *_: None
     real, cublas.library = cublas.library, lambda: gpu.CUBLAS
     return real
 

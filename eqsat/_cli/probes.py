@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from eqsat._core.gpu.schedule import WARP, Rows, Tiles
 from eqsat._core.ir import builder as b
-from eqsat._core.ir import composites
+from eqsat._core.ir import composites, indexing
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.numerics import check
@@ -113,6 +115,12 @@ def _rounded_twice() -> list[Node]:
     return [b.cast(b.cast(rounded, DType.F32), DType.F16)]
 
 
+def _scattered() -> list[Node]:
+    positions = b.constant(np.arange(300) ** 2 % 11)
+    x, updates = _x(11, 8, dtype=DType.F32), _x(300, 8, dtype=DType.F32, name="updates")
+    return [indexing.scatter(x, positions, updates, 0, SUM)]
+
+
 def _product(dtype: DType) -> Probe:
     def outputs() -> list[Node]:
         keys = b.transpose(_x(40, 3, 520, dtype=dtype, name="keys"), (1, 2, 0))
@@ -166,6 +174,19 @@ PROBES = {
         ("split_rounding", "split_exact"),
         cost_model="bytes",
     ),
+    "a scan along rows": Probe(
+        lambda: [b.scan(SUM, _x(3, 2501), 1)],
+        _rows(lambda k, s: k.scans and WARP < s.column_threads < 256),
+    ),
+    "a scan across rows": Probe(
+        lambda: [b.scan(SUM, _x(150, 64), 0)],
+        _rows(lambda k, s: k.scans and s.across and s.threads > s.row_threads > 1 < s.row_lanes),
+    ),
+    "a sort": Probe(
+        lambda: [indexing.argsort(_x(3, 700), 1, descending=True, count=40)],
+        lambda step: step.kind == "sort",
+    ),
+    "a scatter": Probe(_scattered, lambda step: step.kind == "scatter"),
     "segments": Probe(
         lambda: _reduced(_x(30, 64), (MAX, 1)) + _reduced(_x(17, 90, name="y"), (SUM, 1)),
         lambda step: len(step.side_by_side) > 1,
