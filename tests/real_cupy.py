@@ -131,6 +131,15 @@ def _connect():
 real_cublas = _connect()
 
 
+def pytest_collection_modifyitems(items):
+    """What reaches no GPU would only repeat the quick tests."""
+    items[:] = [
+        x
+        for x in items
+        if x.path.stem == "with_real_cupy" or {"cupy", "cuda", "cli"} & {*x.fixturenames}
+    ]
+
+
 @pytest.fixture(autouse=True)
 def no_faults():
     yield

@@ -14,6 +14,7 @@ import re
 import threading
 import time
 from collections import defaultdict, deque
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -202,7 +203,8 @@ def launch(function, blocks, threads, stream, argument):
     if source is None:
         submit(stream, name, lambda: None)
         return
-    module, kernel, widths = _emulated(source, name, threads)
+    module, kernels = _emulated(source)
+    kernel, widths = replace(kernels[name][0], threads=threads), kernels[name][1]
     assert kernel.cluster == 1 or CAPABILITIES[gpu] >= 90, "this GPU has no clusters"
     arrays = [
         SimpleNamespace(ctypes=SimpleNamespace(data=address), nbytes=_on_this_gpu(address))
@@ -213,13 +215,15 @@ def launch(function, blocks, threads, stream, argument):
 
 
 @functools.cache
-def _emulated(source, name, threads):
-    """The module, the kernel, and the bits of each parameter that is no pointer."""
-    found = re.search(rf"[^\n]*\s{name}\((.*?)\) {{.*?^}}", source, re.DOTALL | re.MULTILINE)
-    cluster = int((re.findall(r"__cluster_dims__\((\d)", found[0]) or [1])[0])
-    kernel = Launch(name, found[0], 0, threads, (Buffer,) * found[1].count("*"), cluster)
-    widths = list(map(int, re.findall(r"\bu(32|64) \w", found[1])))
-    return EmulatedModule(source, [kernel]), kernel, widths
+def _emulated(source):
+    """The module, and by name each kernel with the bits of each parameter that is no pointer."""
+    kernels, flags = {}, re.DOTALL | re.MULTILINE
+    for found in re.finditer(r'^extern "C" [^{]*?\s(\w+)\(([^(]*)\) {.*?^}', source, flags):
+        text, name, parameters = found[0], *found.groups()
+        cluster = int((re.findall(r"__cluster_dims__\((\d)", text) or [1])[0])
+        kernel = Launch(name, text, 0, 0, (Buffer,) * parameters.count("*"), cluster)
+        kernels[name] = kernel, list(map(int, re.findall(r"\bu(32|64) \w", parameters)))
+    return EmulatedModule(source, [kernel for kernel, _ in kernels.values()]), kernels
 
 
 def argsort(keys, shape, dtype, order, stream):

@@ -21,21 +21,22 @@ def run(*line, cwd, env=None):
 
 
 def test_a_wheel_and_a_git_url_both_install(tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", "dist", ROOT, cwd=tmp_path)
+    run(sys.executable, "-m", "build", "--installer", "uv", "--outdir", "dist", ROOT, cwd=tmp_path)
     (wheel,) = (tmp_path / "dist").glob("*.whl")
-    venv.create(tmp_path / "env", with_pip=True)
-    pip, eqsat = tmp_path / "env/bin/pip", tmp_path / "env/bin/eqsat"
+    venv.create(tmp_path / "env")
+    python, eqsat = tmp_path / "env/bin/python", tmp_path / "env/bin/eqsat"
+    uv = sys.executable, "-m", "uv", "--quiet"
     example = ROOT / "examples" / "residual_norm.onnxtxt"
     no_compiler = os.environ | {"PATH": str(tmp_path / "env/bin")}
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     script = "\n".join(block for block in blocks if "import torch" not in block)
     script += "assert rms_norm.program(y, y[0]).backend == 'cpu'"
     for source in (wheel, f"git+{ROOT.as_uri()}"):
-        run(pip, "install", source, cwd=tmp_path)
+        run(*uv, "pip", "install", "--python", python, source, cwd=tmp_path)
         assert "kernel0" in run(eqsat, "optimize", example, cwd=tmp_path)
         check = partial(run, eqsat, "run", example, "--check", "--backend", cwd=tmp_path)
         assert " ok" in check("cpu", env=no_compiler)
         if source is wheel:
             assert " ok" in check("emulate")
-            run(tmp_path / "env/bin/python", "-c", script, cwd=tmp_path, env=no_compiler)
-        run(pip, "uninstall", "--yes", "eqsat", cwd=tmp_path)
+            run(python, "-c", script, cwd=tmp_path, env=no_compiler)
+        run(*uv, "pip", "uninstall", "--python", python, "eqsat", cwd=tmp_path)

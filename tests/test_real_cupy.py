@@ -19,10 +19,13 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 ON_SIMULATED_GPUS = [
     "tests/test_calls.py",
     "tests/test_open_cuda_calls.py",
+    "tests/test_gpu_calls.py",
     "tests/test_detection.py",
     "tests/with_real_cupy.py",
 ]
-SLOW_IN_THE_EMULATOR = "last_block or floor[True]"
+SLOW_IN_THE_EMULATOR = "floor[True]"
+# These use no part of CuPy that the others do not.
+ALIKE_IN_ANY_VERSION = "floor or doctors or profiles or replayed] or short_sorts or onnxruntime"
 # With the commands below, they use each of the other dependencies.
 ON_THE_HOST = ["tests/test_cpu_products.py", "tests/test_explain.py", "tests/test_index.py"]
 
@@ -64,7 +67,7 @@ def test_the_least_versions_with_cuda_12(tmp_path):
     requirements = [*PROJECT["dependencies"], "pytest>=8"]
     least = "--resolution", "lowest-direct", "--only-binary", ":all:"
     python = environment(tmp_path / "env", "cuda12", requirements, *least)
-    on_simulated_gpus(python, f"{SLOW_IN_THE_EMULATOR} or floor or doctors or profiles")
+    on_simulated_gpus(python, f"{SLOW_IN_THE_EMULATOR} or {ALIKE_IN_ANY_VERSION}")
     run(python, "-m", "pytest", "-q", *ON_THE_HOST, cwd=ROOT)
     example = ROOT / "examples" / "residual_norm.onnxtxt"
     for command in (

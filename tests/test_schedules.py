@@ -17,7 +17,10 @@ from eqsat._settings import profile
 from eqsat.extract._targets import bytes_moved
 from eqsat.extract.gpu.schedules import schedules
 from eqsat.runtime.cuda.codegen import generate
-from tests.helpers import assert_right, graph_of, planned, sliced, tensor
+from tests.helpers import BACKENDS, assert_right, graph_of, planned, sliced, tensor
+
+# The other back ends keep a plan's kernels, but do not follow a GPU's schedules.
+ON_CUDA = [name for name in BACKENDS if name in ("emulate", "cuda")]
 
 
 def softmax(x):
@@ -136,8 +139,8 @@ def test_an_option_is_right_on_ragged_shapes(name, dtype):
         plan = planned(graph, disable=["split"])
     plans = [other for segments, other in alternatives(plan) if having(name, segments)]
     assert plans, plan
-    for other in random.sample(plans, min(len(plans), 2)):
-        assert_right(graph, other)
+    for turn, other in enumerate(random.sample(plans, min(len(plans), 2))):
+        assert_right(graph, other, backends=ON_CUDA if turn else BACKENDS)
 
 
 @pytest.mark.parametrize("group", [2, 8, 256])
@@ -158,7 +161,7 @@ def test_loads_stay_wide_through_a_misaligned_concat_and_pad(build, dtype):
     assert loads_runs(large) or dtype is DType.F32  # Single words coalesce well enough.
     graph = graph_of(*build(tensor(7, 333, dtype=dtype)))
     plans = [p for _, p in alternatives(planned(graph, disable=["reductions"])) if loads_runs(p)]
-    assert_right(graph, plans[0])
+    assert_right(graph, plans[0], backends=ON_CUDA)
 
 
 def test_tiles_are_right_at_their_edges():
@@ -166,7 +169,7 @@ def test_tiles_are_right_at_their_edges():
     plans = [p for ((_, s),), p in alternatives(planned(graph)) if isinstance(s, Tiles)]
     assert len(plans) == 2
     for plan in plans:
-        assert_right(graph, plan)
+        assert_right(graph, plan, backends=ON_CUDA)
 
 
 def test_a_profile_without_clusters_gets_none_and_still_reads_statistics_once():

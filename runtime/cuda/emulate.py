@@ -73,7 +73,7 @@ class EmulatedModule:
         entry = self._library[f"launch_{launch.name}"]
         entry.restype = ctypes.c_char_p
         with self._lock:
-            fault = entry(ctypes.c_uint(blocks), (ctypes.c_uint64 * len(words))(*words))
+            fault = entry(blocks, launch.threads, (ctypes.c_uint64 * len(words))(*words))
         if fault:
             raise RuntimeError(f"in {launch.name}, {fault.decode()}")
 
@@ -89,9 +89,9 @@ def _entry_point(launch: Launch) -> str:
     cooperative = int(any(call in launch.source for call in _WAITING_CALLS))
     return (
         f'extern "C" const char* launch_{launch.name}'
-        "(unsigned blocks, const emulator::Argument* arguments) {\n"
+        "(unsigned blocks, unsigned threads, const emulator::Argument* arguments) {\n"
         f"  return emulator::launch<{launch.name}>"
-        f"(blocks, {launch.threads}, {launch.cluster}, {cooperative}, arguments);\n}}"
+        f"(blocks, threads, {launch.cluster}, {cooperative}, arguments);\n}}"
     )
 
 

@@ -71,12 +71,12 @@ extern "C" __global__ void scatter_by_order(const Key* __restrict__ keys, const 
   store<1>(out, target, {{Value(state)}});
 }
 
-#if IS_ATOMIC
 extern "C" __global__ void scatter_atomically(const Position* __restrict__ positions, const Value* __restrict__ updates, Value* out, u64 total, u64 size, u64 count, u64 inner, u64 position_outer, u64 position_inner) {
   const u64 at = u64(blockIdx.x) * THREADS + threadIdx.x;
   if (at >= total) return;
   const Update own(at, count, inner, position_outer, position_inner);
   const u64 place = place_of(positions, (own.position_i * count + own.j) * position_inner + own.position_k, size);
+#if IS_ATOMIC  // CUDA has no such addition for most other types.
   if (place < size) atomicAdd((Value*)CHECKED(out, (own.i * size + place) * inner + own.k, 1), load<1>(updates, at)[0]);
-}
 #endif
+}
