@@ -300,7 +300,7 @@ LAYER = """m (float[batch,seq,6] x) => (float[batch,seq,seq] y) {
 @pytest.mark.parametrize(("first", "second"), [("emulate", "cpu"), ("cpu", "emulate")])
 def test_a_saved_program_runs_on_the_other_target(first, second, tmp_path):
     model, device = model_of(LAYER), {"emulate": {"device": "h100"}, "cpu": {}}[first]
-    eqsat.compile(model, first, effort="quick", **device).save(tmp_path / "m.plan")
+    eqsat.compile(model, first, **device).save(tmp_path / "m.plan")
     program = eqsat.load(tmp_path / "m.plan", second)
     for shape in (1, 1, 6), (3, 37, 6), (2, 64, 6):
         x = np.random.default_rng(0).standard_normal(shape, np.float32)

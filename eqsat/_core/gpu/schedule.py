@@ -75,7 +75,7 @@ class Rows:
     row_lanes: int = 1
     across: bool = False  # Neighbouring threads take neighbouring rows, as a column sum needs.
     held: bool = False  # What several sweeps load stays in registers.
-    registers: int = 0  # What a thread may use if it holds anything. Else the compiler decides.
+    registers: int = 0  # What a thread may use if it holds or scans. Else the compiler decides.
     spread: int = 1  # So many blocks share the stores of a row, and each repeats its reductions.
     cluster: int = 1  # So many blocks share all of a row, and combine through shared memory.
     anchor: Index | None = None  # Where each row starts, if a head is peeled off to align it.
