@@ -87,6 +87,24 @@ def test_an_object_that_is_changed_or_needed_as_it_is_is_traced_at_each_call():
             np.testing.assert_array_equal(fast(one, X), plain(other, X))
 
 
+@pytest.mark.filterwarnings("ignore:eqsat.jit runs")
+def test_a_run_that_is_given_up_leaves_an_object_as_it_was():
+    def stepping(self, x):
+        self.log = [*getattr(self, "log", []), self.generator.random()]
+        self.layers[0].w += 1
+        y = np.zeros(x.shape)
+        y += x * sum(self.log) + self.layers[0].w
+        return y
+
+    def untraceable(self, x):
+        return np.unique(stepping(self, x))
+
+    for plain in stepping, untraceable:
+        fast, one, other = eqsat.jit(plain, backend="numpy", fallback=True), Network(), Network()
+        for _ in range(2):
+            np.testing.assert_array_equal(fast(one, X), plain(other, X))
+
+
 def test_a_write_to_an_objects_array_is_an_error():
     def step(self, x):
         self.w += x

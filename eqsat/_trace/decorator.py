@@ -24,7 +24,7 @@ from eqsat._trace.fallback import Fallback
 from eqsat._trace.families import Families
 from eqsat._trace.objects import NotRepeatable
 from eqsat._trace.places import PlacedError
-from eqsat._trace.recording import Fault, Needs, Value
+from eqsat._trace.recording import Fault, Needs, Value, current
 from eqsat._trace.signatures import Call, Signature
 from eqsat._trace.tracing import OpenTrace, Trace
 from eqsat._trace.trees import mapped
@@ -77,7 +77,8 @@ class Jitted:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         call = Call(self._function, arguments, keywords)
         signature = call.signature()
-        if signature.is_traced:  # One decorated function calls another.
+        if signature.is_traced or (not signature.is_complete and current()):
+            # One decorated function calls another.
             return with_numpy_for_cupy(self._function)(*arguments, **keywords)
         if self._fallback is None:
             traced, arrays = self._prepared(call, signature)

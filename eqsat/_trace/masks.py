@@ -130,7 +130,7 @@ class Selection(Recorded, np.lib.mixins.NDArrayOperatorsMixin):
 
 
 def _median(a: Selection, axis: Any = None, *, keepdims: bool = False) -> Any:
-    has_nan = np.any(a != a, axis, keepdims=keepdims)  # type: ignore[call-overload]
+    has_nan = np.any(a != a, axis, keepdims=keepdims)
     if isinstance(has_nan, Selection):
         raise EqsatError(_NO_LENGTH)
     y = np.nanmedian(np.where(a._where, a._data, np.nan), axis, keepdims=keepdims)

@@ -52,9 +52,10 @@ class _Hidden:
 def key_of(x: Any) -> Hashable | None:
     """Equal for values that a function cannot tell apart. None if there is no such key."""
     try:
-        return _key(x, ())
+        key: Hashable = _key(x, ())
     except _Unkeyed:
         return None
+    return key
 
 
 def _key(x: Any, within: tuple[Any, ...]) -> Any:
@@ -68,7 +69,7 @@ def _key(x: Any, within: tuple[Any, ...]) -> Any:
     if type(owner) is ModuleType and _is_standard(owner.__name__):
         return x
 
-    def inner(each: Any) -> Hashable:
+    def inner(each: Any) -> Any:
         if type(each) is np.ndarray and each.dtype in _DTYPES and each.nbytes <= _MAX_KEYED_BYTES:
             return each.dtype, each.shape, each.tobytes()
         return _key(each, (*within, x))
@@ -111,7 +112,7 @@ def _data_names(kind: type) -> list[str]:
 
 
 @lru_cache(1024)
-def _slots(kind: Any) -> dict[str, Any] | None:
+def slots_of(kind: Any) -> dict[str, Any] | None:
     """None unless such an object is no more than its attributes, so that it can be copied."""
     if kind in (SimpleNamespace, argparse.Namespace):
         return {}
@@ -121,7 +122,7 @@ def _slots(kind: Any) -> dict[str, Any] | None:
     return {name: x for name, x in found if type(x) is MemberDescriptorType}
 
 
-def _attributes(x: Any, slots: dict[str, Any]) -> dict[str, Any]:
+def attributes_of(x: Any, slots: dict[str, Any]) -> dict[str, Any]:
     found = dict(object.__getattribute__(x, "__dict__")) if type(x).__dictoffset__ else {}
     for name, slot in slots.items():
         try:
@@ -143,10 +144,10 @@ def unpacked(tree: Any, array_types: Collection[type]) -> Any:
             return x
         if id(x) in numbers:
             return Attributes(x, numbers[id(x)])
-        if (slots := _slots(kind)) is None or (own := key_of(kind)) is None:
+        if (slots := slots_of(kind)) is None or (own := key_of(kind)) is None:
             return Attributes(_Hidden, kind) if is_held else x
         numbers[id(x)] = len(numbers)
-        found = Attributes(x, own, mapped(leaf, _attributes(x, slots)))
+        found = Attributes(x, own, mapped(leaf, attributes_of(x, slots)))
         if kind.__eq__ is object.__eq__ and not _needs_copy(found, array_types):
             found.key = own, id(x)  # The function gets it as it is, and may ask which one it is.
         return found
@@ -177,7 +178,7 @@ def packed(tree: Any) -> Any:
         kind: Any = type(x.owner)
         made[id(x.owner)] = copy = kind.__new__(kind)
         for name, value in x.items():
-            value, slot = mapped(built, value, Attributes), (_slots(kind) or {}).get(name)
+            value, slot = mapped(built, value, Attributes), (slots_of(kind) or {}).get(name)
             if slot:
                 slot.__set__(copy, value)
             else:

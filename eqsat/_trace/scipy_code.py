@@ -20,7 +20,8 @@ def _floats(x: Any) -> Any:
 
 
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.logaddexp.reduce(np.atleast_1d(_floats(a)), axis, keepdims=keepdims)
+    log_add_exp: np.ufunc = np.logaddexp
+    return log_add_exp.reduce(np.atleast_1d(_floats(a)), axis, keepdims=keepdims)
 
 
 def _softmax(x: Any, axis: Any = None) -> Any:

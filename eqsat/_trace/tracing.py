@@ -22,6 +22,7 @@ from eqsat._trace.objects import IMMUTABLE, NotRepeatable, has_copies, packed, s
 from eqsat._trace.operands import dtype_of, tensor
 from eqsat._trace.places import PlacedError, users_line
 from eqsat._trace.recording import Fault, Needs, Recording, Value, applied
+from eqsat._trace.snapshots import Restore, snapshot
 from eqsat._trace.stand_in import standing_in
 from eqsat._trace.tape import Guard, Slot, Tape, with_slots
 from eqsat._trace.traced_size import operand_on
@@ -66,10 +67,12 @@ class Trace:
             # Whether a reshape copies can change with the sizes.
             self._tape = Tape() if is_taped and not needs.layouts else None
             self._recording = recording = Recording(Needs(needs.stand_in, needs.layouts))
+            undo: list[Restore] = []
             try:
                 with recording.active():
-                    self._run(function, arguments, keywords)
+                    self._run(function, arguments, keywords, undo)
                 if recording.needs.layouts == recording.granted.layouts:
+                    undo.clear()
                     break
             except Exception:
                 if recording.needs == recording.granted:
@@ -77,6 +80,8 @@ class Trace:
             finally:
                 if self._tape:
                     self._tape.is_recording = False
+                for restore in undo:
+                    restore()
             needs.stand_in |= recording.needs.stand_in
             needs.layouts |= recording.needs.layouts
         self.result = with_slots(lambda slot: slot.value, self._result)
@@ -86,12 +91,15 @@ class Trace:
                 "the function uses a traced array from an earlier call; pass it as an argument"
             )
 
-    def _run(self, function: Callable[..., Any], arguments: Any, keywords: Any) -> None:
+    def _run(
+        self, function: Callable[..., Any], arguments: Any, keywords: Any, undo: list[Restore]
+    ) -> None:
         self._inputs: list[Value] = []
         self._outputs: list[Value] = []
         unpacked = mapped(self._given, (arguments, keywords))
         given = packed(unpacked)
         before = state_of(given) if has_copies(unpacked) else None
+        undo += snapshot((function, given))
         has_stand_in = self._recording.granted.stand_in
         with standing_in(function, *leaves(given)) if has_stand_in else contextlib.nullcontext():
             self._result = mapped(self._returned, _called(function, *given))
