@@ -1,11 +1,17 @@
-"""The parts of the benchmarks that need no GPU. The times here are made up."""
+"""The parts of the benchmarks that need no GPU. Any times here are made up."""
 
 import csv
 import json
+import math
 import runpy
 import tomllib
 
-from tests.helpers import ROOT
+import numpy as np
+import pytest
+
+import eqsat
+from benchmarks.numpy_functions import FUNCTIONS
+from tests.helpers import FASTEST, ROOT
 
 
 def test_the_report_takes_the_best_peer_that_was_right(tmp_path, capsys):
@@ -57,3 +63,14 @@ def test_the_gpu_report_goes_on_past_a_failure_and_resumes(tmp_path):
     assert statuses(None) == (True, ["out of time", "not run", "not run", "not run"])
     assert statuses("T4") == (False, ["out of time", "failed", "failed", "passed"])
     assert statuses("T4") == (False, ["out of time", "passed", "failed", "passed"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_numpy_function_runs_unchanged(name):
+    function, arguments = FUNCTIONS[name]
+    given = arguments(np.random.default_rng(0), lambda size: math.isqrt(size) + 1)
+    got, want = eqsat.jit(function, backend=FASTEST, effort="quick")(*given), function(*given)
+    for x, y in zip(*(r if type(r) is tuple else [r] for r in (got, want)), strict=True):
+        scale = abs(y).max() * {"float32": 1e-5, "float64": 1e-12}.get(y.dtype.name, 0)
+        np.testing.assert_allclose(x, y, rtol=0, atol=scale, strict=True)
