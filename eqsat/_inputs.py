@@ -103,7 +103,8 @@ class Signature:
 def _is_cheap(positions: Node) -> bool:
     """Whether they come from integer inputs in a few steps, so the host can check them first."""
     path = upstream([positions])
-    is_plain = len(path) <= 32 and not any(x.dtype.is_float for x in path)
+    is_costly = any(x.dtype.is_float or isinstance(x.op, ops.LibraryOp) for x in path)
+    is_plain = len(path) <= 32 and not is_costly
     return is_plain and any(isinstance(x.op, ops.Input) for x in path)
 
 
