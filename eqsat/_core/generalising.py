@@ -70,7 +70,7 @@ def matched(patterns: Sequence[Shape], shapes: Sequence[Shape]) -> Values | Mism
         for i, pair in enumerate(zip(patterns, shapes, strict=True))
         for axis, (pattern, size) in enumerate(zip(*pair, strict=True))
     ]
-    for i, axis, pattern, size in sorted(axes, key=lambda each: len(dimensions_in(each[2]))):
+    for i, axis, pattern, size in sorted(axes, key=lambda each: _difficulty(each[2])):
         left = substituted(pattern, values)
         if isinstance(left, Size) and (found := _linear(left)):
             only, step, start = found
@@ -79,6 +79,11 @@ def matched(patterns: Sequence[Shape], shapes: Sequence[Shape]) -> Values | Mism
         if left != size:
             return Mismatch(i, axis, pattern, values)
     return values
+
+
+def _difficulty(pattern: int) -> tuple[int, bool]:
+    """An axis such as `n // 2` does not give its dimension, so it waits for one that does."""
+    return len(dimensions_in(pattern)), isinstance(pattern, Size) and not _linear(pattern)
 
 
 class UnfitError(ShapeError):
