@@ -6,9 +6,12 @@ import pytest
 
 import eqsat
 from eqsat import EqsatError
+from eqsat._core.generalising import Mismatch, generalised, matched
 from eqsat._core.ir.interpreter import evaluate
 from eqsat._onnx import structure
-from tests.helpers import FASTEST, assert_gives, in_onnxruntime, model_of, parsed
+from eqsat._onnx.importer import import_model, open_model
+from eqsat._onnx.model import read_model
+from tests.helpers import FASTEST, assert_gives, graph_of, in_onnxruntime, model_of, parsed, planned
 
 
 def test_before_opset_13_a_softmax_takes_all_the_trailing_axes():
@@ -147,3 +150,39 @@ def doubling(depth):
 def test_a_model_past_a_limit_is_refused(body, message, entry):
     with pytest.raises(EqsatError, match=message):
         getattr(eqsat, entry)(model_of(body))
+
+
+def test_an_axis_that_is_half_of_a_later_one_stays_open():
+    body = """m (float[1,blocks] s, int8[1,n] q) => (float[1,n] y)
+        { y = DequantizeLinear<block_size=2>(q, s) }"""
+    model = open_model(read_model(model_of(body)), None, None)
+    graph = generalised(model.trace, list(model.shapes.values()), None)
+    patterns = [x.shape for x in graph.inputs]
+    assert not isinstance(matched(patterns, [(1, 3), (1, 5)]), Mismatch)
+    assert isinstance(matched(patterns, [(1, 2), (1, 5)]), Mismatch)
+
+
+def test_quantising_fuses_and_has_the_bits_of_onnxruntime():
+    model = model_of("""m (float[4,64] x, float[4] s) => (float[4,64] y, uint8[4,64] d, float k,
+        uint8 z) <int8[4] zero = {0, 3, -128, 127}> {
+        n = Neg(x) q = QuantizeLinear<axis=0>(n, s, zero) y = DequantizeLinear<axis=0>(q, s, zero)
+        d, k, z = DynamicQuantizeLinear(y) }""")
+    scales = np.float32([1, 0.1, 0.03, 7])
+    x = (np.arange(64, dtype=np.float32) * 5 - 160.5) * scales[:, None]  # Ties, or nearly.
+    x[:, :3] = np.nan, np.inf, -np.inf
+    inputs, expected = in_onnxruntime(model, {"x": x, "s": scales}, optimised=False)
+    graph = import_model(read_model(model))
+    assert_gives(graph, list(inputs.values()), expected)
+    assert len(planned(graph_of(graph.outputs[0])).steps) == 1
+
+
+def test_a_scatter_never_moves_an_update_from_outside_an_axis_to_another_row():
+    graph = parsed("""m (float[2,2] x, float[2,2] at, float[2] u) => (float[2,2] y)
+        { i = Cast<to=7>(at) y = ScatterND<reduction="add">(x, i, u) }""")
+    inputs = np.zeros((2, 2), np.float32), np.float32([[0, 2], [-1, -1]]), np.float32([5, 7])
+    assert evaluate(graph, inputs)[0].tolist() == [[0, 0], [0, 7]]
+
+
+def test_a_running_sum_of_any_length_is_one_scan():
+    body = "m (int32[100000] x) => (int32[100000] y) <int64 a = {0}> { y = CumSum(x, a) }"
+    assert max(node.type.size for node in parsed(body).nodes) == 100_000

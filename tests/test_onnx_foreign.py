@@ -13,9 +13,10 @@ import eqsat
 from eqsat import EqsatError, onnx_backend
 from eqsat._core.ir.interpreter import evaluate
 from eqsat._core.ir.ops import Foreign
+from eqsat._inputs import Signature
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
-from tests.helpers import FASTEST, in_onnxruntime, model_of
+from tests.helpers import FASTEST, SHARED, in_onnxruntime, model_of
 
 
 def mixed(body, opset=21):
@@ -262,3 +263,17 @@ def test_a_child_of_fork_gets_threads_of_its_own():
         del program
         os._exit(0 if is_right else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.shared
+def test_a_quantised_network_agrees_with_onnxruntime(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(SHARED / "models" / "bert_legacy13_static.onnx", path := tmp_path / "q.onnx")
+    graph = import_model(read_model(path))
+    assert set(calls_in(graph)) == {"MatMulInteger"}
+    inputs = dict(zip(graph.input_names, Signature(graph).draw(), strict=True))
+    outputs = eqsat.compile(path, "cpu", effort="quick")(*inputs.values())
+    for got, want in zip(outputs, in_onnxruntime(path, inputs, optimised=False)[1], strict=True):
+        # The last bit of a float may move a value to the next of its 256 levels.
+        np.testing.assert_allclose(got, want, 0, np.ptp(want) / 255, strict=True)

@@ -38,7 +38,7 @@ def _trials(case):
     except RefusedError:
         return []
     random = Random(f"open {case.seed}")
-    if not (drawn.has_kernel and _agrees_if_known(drawn) and (names := _opened(drawn, random))):
+    if not (drawn.has_kernel and (names := _opened(drawn, random)) and _agrees_if_known(drawn)):
         return []
     trials = [drawn]
     for _ in range(OTHER_SIZES):

@@ -212,10 +212,10 @@ class MixedImporter(Importer):
             return {}
         origins, names = with_makers_of_internals(origin), list(filter(None, origin.proto.output))
         operands = (x for each in origins for x in each.operands.values())
-        if not all(map(_may_be_constant, operands)) or any(
-            traits.is_random(each.proto) for each in origins
-        ):
+        if not all(map(_may_be_constant, operands)):
             return {}
+        if any(traits.is_random(x.proto) or x.proto.op_type == "Loop" for x in origins):
+            return {}  # A loop in a branch that is never taken need not end.
         serialized, too_large = submodel(self.model, origins, names)
         if too_large:
             return {}

@@ -98,6 +98,13 @@ def require_shape(x: Node, shape: Shape, what: str) -> None:
         require_equal(given, wanted, fault)
 
 
+def converted(x: Node, dtype: DType) -> Node:
+    """A conversion that leaves a plain number a plain number, which rules can then match."""
+    if isinstance(x.op, Fill):
+        return builder.fill(x.op.value.array, dtype, x.shape)
+    return x if x.dtype is dtype else builder.cast(x, dtype)
+
+
 def folded(x: Node) -> Node:
     """Positions or a condition as plain data, if no input decides them, for the rules to read."""
     if isinstance(x.op, Constant | Fill) or not is_constant(x) or not is_foldable(x):

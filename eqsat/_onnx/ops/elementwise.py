@@ -18,6 +18,7 @@ from eqsat._onnx.ops.call import (
     CONVERTERS,
     Call,
     array_of,
+    converted,
     converts,
     dense_array_of,
     dtype_of,
@@ -84,10 +85,12 @@ def _pow(call: Call) -> Node:
     if base.dtype.is_float:
         working = base.dtype.compute if _fits_float32(exponent) else DType.F64
         return carried_as(
-            apply("pow", carried_as(base, working), _as(exponent, working)), base.dtype
+            apply("pow", carried_as(base, working), converted(exponent, working)), base.dtype
         )
     working = DType.F64 if exponent.dtype.is_float else DType.I64
-    return _as(apply("pow", _as(base, working), _as(exponent, working)), base.dtype)
+    return converted(
+        apply("pow", converted(base, working), converted(exponent, working)), base.dtype
+    )
 
 
 def _fits_float32(x: Node) -> bool:
@@ -96,13 +99,6 @@ def _fits_float32(x: Node) -> bool:
         values = constant_value(x) if isinstance(x.op, Constant) else x.op.value.array
         return bool((abs(values.astype(np.float64)) <= 2**24).all())
     return DType.F32.holds(x.dtype)
-
-
-def _as(x: Node, dtype: DType) -> Node:
-    """A conversion that leaves a plain number a plain number, which rules can then match."""
-    if isinstance(x.op, Fill):
-        return builder.fill(x.op.value.array, dtype, x.shape)
-    return x if x.dtype is dtype else builder.cast(x, dtype)
 
 
 @converts("Mod")
@@ -244,7 +240,9 @@ def _cast(call: Call) -> Node:
     call.ignore("saturate", "round_mode")  # They concern 8-bit floats only.
     like = call.optional(1)
     dtype = like.dtype if like else dtype_of(call.attribute("to"))
-    return _as(call[0], dtype) if isinstance(call[0].op, Fill) else builder.cast(call[0], dtype)
+    return (
+        converted(call[0], dtype) if isinstance(call[0].op, Fill) else builder.cast(call[0], dtype)
+    )
 
 
 @converts("Constant")
@@ -280,5 +278,5 @@ def _range(call: Call) -> Node:
         if call[0].dtype.is_integer
         else math.ceil((limit - start) / delta)
     )
-    steps = _as(builder.node(Iota((larger(count, 0),))), call[0].dtype.compute)
+    steps = converted(builder.node(Iota((larger(count, 0),))), call[0].dtype.compute)
     return carried_as(apply("add", apply("mul", steps, delta), start), call[0].dtype)
