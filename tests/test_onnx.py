@@ -186,3 +186,10 @@ def test_a_scatter_never_moves_an_update_from_outside_an_axis_to_another_row():
 def test_a_running_sum_of_any_length_is_one_scan():
     body = "m (int32[100000] x) => (int32[100000] y) <int64 a = {0}> { y = CumSum(x, a) }"
     assert max(node.type.size for node in parsed(body).nodes) == 100_000
+
+
+@pytest.mark.parametrize("opset", [21, 23])
+def test_a_float16_quotient_is_rounded_from_opset_23_on(opset):
+    body = "m (float16[2] x, float16 s) => (uint8[2] y) { y = QuantizeLinear(x, s) }"
+    inputs = [np.float16([2.5, 1]), np.array(0.03598, np.float16)]  # 69.48, or 69.5 in float16.
+    assert evaluate(parsed(body, opset), inputs)[0].tolist() == [69 + (opset == 23), 28]

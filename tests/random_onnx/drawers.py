@@ -152,8 +152,9 @@ def scales(c, shape, dtype):
 def quantize(c):
     c.dtype = c.dtype if c.dtype.is_float else DType.F32  # No runtime has integers here.
     each, levels = granularity(c, shape := c.shape()), c.type_of(2)
-    c.maybe(output_dtype=[code_of(levels)], saturate=[1], precision=[code_of(c.dtype.compute)])
-    scale = scales(c, each, c.dtype).astype(c.dtype.numpy)
+    c.maybe(output_dtype=[code_of(levels)], saturate=[1], precision=[1, 10])
+    dtype = c.choice([c.dtype, c.dtype, DType.F32, DType.F16]) if c.opset >= 23 else c.dtype
+    scale = scales(c, each, dtype).astype(dtype.numpy)
     return [c.tensor(shape, edges=True), scale, c.optional(c.tensor(each, levels, edges=True))]
 
 

@@ -9,7 +9,7 @@ from onnx import helper
 
 from eqsat._core.ir.dtypes import DType
 from tests.random_onnx.cases import declared
-from tests.random_onnx.oracle import NEWEST_OPSET
+from tests.random_onnx.oracle import NEWEST_OPSET, RefusedError, outputs_of
 
 # What eqsat may leave to onnxruntime, by a part of its message. It must write these back too.
 NOT_MODELLED = {
@@ -111,7 +111,7 @@ def when_run(case):
         return "onnxruntime scales before it subtracts the mean, and so cancels"
     if c.op == "LogSoftmax" and np.isposinf(x).any():
         return "onnxruntime leaves the NaN of inf - inf out of a row's sum"
-    if c.op == "QuantizeLinear" and c.opset > NEWEST_OPSET and not np.isfinite(x).all():
+    if c.op == "QuantizeLinear" and not np.isfinite(x).all() and _lacks_kernel(case):
         return "ONNX's reference converts an infinity to an integer before it saturates"
     if c.op in _ORDERING.split() and np.isnan(x).any():
         return "open: how a NaN is ordered"
@@ -121,6 +121,14 @@ def when_run(case):
 
 
 _ORDERING = "ArgMax ArgMin Hardmax LogSoftmax ReduceLogSumExp ReduceMax ReduceMin TopK"
+
+
+def _lacks_kernel(case):
+    try:
+        outputs_of(*case.built())
+    except RefusedError as refusal:
+        return refusal.lacks_kernel
+    return case.choices.opset > NEWEST_OPSET
 
 
 def _outside(values, dtype):

@@ -112,7 +112,9 @@ def _without_kernel(case, model, inputs):
     own = case.choices.dtype
     inferred = onnx.shape_inference.infer_shapes(model).graph.output
     codes = [y.type.tensor_type.elem_type for y in inferred]
-    for other in [DType.F32] if own.is_float else [DType.I32, DType.I64]:
+    others = [DType.F32] if own.is_float else [DType.I32, DType.I64]
+    # From opset 23 on, the type of a quantisation's scale decides how its quotient is rounded.
+    for other in [] if case.choices.op == "QuantizeLinear" and case.choices.opset >= 23 else others:
         values = (x for x in case.operands if x is not None and DType.of(x) is own)
         # A reduction of nothing gives an end of the type's range.
         fits = own.is_float or all(x.size and (x.astype(other.numpy) == x).all() for x in values)

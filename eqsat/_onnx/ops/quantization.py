@@ -57,7 +57,8 @@ def _quantize(call: Call) -> Node:
     dtype = dtype_of(asked) if asked else zero.dtype if zero else DType.U8
     if dtype not in _LEVELS or (zero and zero.dtype is not dtype):
         raise ShapeError(f"cannot quantise to {dtype}" + (f" around {zero.type}" if zero else ""))
-    precision = dtype_of(code) if (code := call.attribute("precision", 0)) else scale.dtype.compute
+    default = scale.dtype if call.opset >= 23 else scale.dtype.compute  # Unspecified before that.
+    precision = dtype_of(code) if (code := call.attribute("precision", 0)) else default
     if not precision.is_float:
         raise NotModelledError(f"a division in {precision} is not supported")
     x, scale = widened(converted(x, precision)), widened(_spread(scale, call, precision))
