@@ -21,6 +21,7 @@ def interpreted(torch, function, inputs):
 
     from eqsat._torch import aten
     from eqsat._torch.decompositions import decompositions
+    from eqsat._torch.images import in_memory_order
     from eqsat._torch.layouts import Layout
 
     with enable_python_dispatcher():  # As in AOTAutograd.
@@ -36,7 +37,7 @@ def interpreted(torch, function, inputs):
     for call in traced.graph.nodes:
         if call.op == "call_function":
             values[call] = aten.converted(call, values, {}, conditions)
-    outputs = (*conditions, *map(values.get, traced.graph.output_node().args[0]))
+    outputs = in_memory_order([*conditions, *map(values.get, traced.graph.output_node().args[0])])
     memory = [x.detach().as_strided([x.numel()], [1]).cpu().numpy() for x in inputs]
     results = [torch.tensor(y.copy()) for y in evaluate(Graph(tuple(flat), outputs, ()), memory)]
     return all(y.all() for y in results[: len(conditions)]), results[len(conditions) :]

@@ -19,6 +19,7 @@ from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat._torch.aten import DTYPES, converted
 from eqsat._torch.executors import Updates, executor_for
+from eqsat._torch.images import in_memory_order
 from eqsat._torch.indexing import all_hold
 from eqsat._torch.layouts import Layout
 from eqsat._torch.symbols import Binding, size_of, symbols_in
@@ -158,8 +159,8 @@ class RegionPlans:
             if call.op == "call_function":
                 values[call] = converted(call, values, binding, conditions)
         results = (values[y] for y in self._graph.output_node().args[0])
-        outputs = tuple(map(builder.transpose, results, self.orders))
-        outputs += (all_hold(conditions),) if conditions else ()
+        stored = list(map(builder.transpose, results, self.orders))
+        outputs = in_memory_order(stored + ([all_hold(conditions)] if conditions else []))
         return Graph((*first, *inputs), outputs, tuple(f"y{i}" for i in range(len(outputs))))
 
     def _planned(self, graph: Graph) -> Variant:

@@ -50,18 +50,29 @@ def _outer(tables: Sequence[Array]) -> Array:
     return taps_first.reshape(-1, *map(len, tables))
 
 
+def _times(x: Node, factor: int) -> Node:
+    return x if factor == 1 else apply("mul", x, factor)
+
+
+def _digit(x: Node, unit: int, base: int, stop: int) -> Node:
+    """Of numbers below `stop`."""
+    high = x if unit == 1 else apply("div", x, unit)
+    return high if unit * base == stop else apply("fmod", high, base)
+
+
 def _maximum(
     windows: Node, starts: Sequence[Node], slides: Sequence[Slide], lengths: Shape
 ) -> tuple[Node, Node]:
     """Of each window, and its place in the image."""
-    tap, place = cast(builder.reduce(ARGMAX, windows, [2]), DType.I32), builder.fill(0, DType.I64)
+    tap, place = cast(builder.reduce(ARGMAX, windows, [2]), DType.I32), None
     units = strides(tuple(slide.size for slide in slides))
     for start, slide, unit, length in zip(starts, slides, units, lengths, strict=True):
-        own = apply("fmod", apply("div", tap, unit), slide.size)
-        at = apply("add", start, cast(apply("mul", own, slide.dilation), DType.I64))
+        own = _digit(tap, unit, slide.size, windows.shape[2])
+        at = apply("add", start, cast(_times(own, slide.dilation), DType.I64))
         if slide.before:  # It wins where every element is as low as it is, and must not.
-            at = apply("max", at, apply("mod", start, slide.dilation))
-        place = apply("add", apply("mul", place, length), at)
+            at = apply("max", at, apply("mod", start, slide.dilation) if slide.dilation > 1 else 0)
+        place = apply("add", _times(place, length), at) if place else at
+    assert place, "a pool has axes"
     return builder.reduce(MAX, windows, [2]), place
 
 
@@ -176,7 +187,7 @@ def _average_pool_backward(
         if (
             slide.before % slide.stride or slide.size % slide.stride
         ):  # Else all that are near cover.
-            own = apply("fmod", apply("div", taps, unit), back.size)
+            own = _digit(taps, unit, back.size, terms.shape[2])
             start = apply("mul", apply("sub", own, back.before), slide.stride)
             phase = apply("fmod", _numbered(axis, lengths[axis], rank), slide.stride)
             at = apply("sub", apply("add", phase, slide.before), start)

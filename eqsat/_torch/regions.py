@@ -82,7 +82,8 @@ def _is_free(call: Any) -> bool:
 
 def _gains_alone(call: Any, binding: Binding) -> bool:
     """A reduction may be split, an activation is several ops, and a strided copy may be tiled."""
-    layouts = (Layout.of(x).at(binding) for node in call.all_input_nodes for x in _tensors(node))
+    nodes = *call.all_input_nodes, call
+    layouts = (Layout.of(x).at(binding) for node in nodes for x in _tensors(node))
     is_strided = any(not x.is_packed(sorted(x.order)) for x in layouts)
     return name_of(call) in REDUCTIONS or name_of(call) in ACTIVATIONS or is_strided
 
