@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import EqsatError, described
 from eqsat._settings import Settings, settings_from_keywords
-from eqsat._torch.binding import MAX_BINDINGS, Partitioned
+from eqsat._torch.binding import MAX_BINDINGS, Boxed, Partitioned
 from eqsat._torch.channels_last import ChannelsLast, has_convolutions
 from eqsat._torch.decompositions import decompositions, early_decompositions
 from eqsat._torch.planning import Planner
@@ -45,7 +45,7 @@ def backend(
             return default_partition(joint, *rest, **keywords)
         return min_cut_rematerialization_partition(joint, *rest, **keywords)
 
-    def compiler(graph: Any, _: object, is_forward: bool) -> Callable[[list[Any]], Any]:
+    def compiler(graph: Any, _: object, is_forward: bool) -> Boxed:
         own = given | {"exact": True} if _has_ties(graph) else dict(given)
 
         @cache
@@ -73,18 +73,16 @@ def backend(
     )(module, examples)
 
 
-def _lazily(
-    graph: Any, function: Callable[..., Any], planner: Planner, is_symbolic: bool
-) -> Callable[[list[Any]], Any]:
+def _lazily(graph: Any, function: Callable[..., Any], planner: Planner, is_symbolic: bool) -> Boxed:
     """A graph is planned when it is first called, and bound to each new set of sizes.
 
     Where it is traced again for that, `function` is what runs it.
     """
-    known = BoundedDict[Hashable, Callable[..., Any]](MAX_BINDINGS)
+    known = BoundedDict[Hashable, Boxed](MAX_BINDINGS)
     binder = Binder([x.meta.get("val") for x in graph.graph.find_nodes(op="placeholder")])
     once: list[Partitioned] = []
 
-    def bound(arguments: list[Any]) -> Callable[..., Any]:
+    def bound(arguments: list[Any]) -> Boxed:
         if not is_symbolic:
             return _specialised(function, arguments, planner)
         try:
@@ -100,7 +98,7 @@ def _lazily(
         key = tuple([(x.shape, x.stride()) if isinstance(x, Tensor) else x for x in arguments])
         if (forward := known.get(key)) is None:
             forward = known[key] = bound(arguments)
-        return forward(*arguments)
+        return forward(arguments)
 
     run._boxed_call = True  # type: ignore[attr-defined]
     return run
@@ -115,12 +113,10 @@ def _has_ties(module: Any) -> bool:
     return any(node.args[0].meta["val"].is_floating_point() for node in tests)
 
 
-def _specialised(
-    function: Callable[..., Any], arguments: list[Any], planner: Planner
-) -> Callable[..., Any]:
+def _specialised(function: Callable[..., Any], arguments: list[Any], planner: Planner) -> Boxed:
     """Traces a graph again, at just these sizes and strides."""
     places = [i for i, x in enumerate(arguments) if isinstance(x, Tensor)]
-    numbers = dict(enumerate(arguments))
+    numbers = {i: None if isinstance(x, Tensor) else x for i, x in enumerate(arguments)}
 
     def on_tensors(*tensors: Any) -> Any:
         return function(*(numbers | dict(zip(places, tensors, strict=True))).values())
@@ -134,8 +130,8 @@ def _specialised(
             static = make_fx(on_tensors, decompositions())(*fakes)
     except Exception as error:  # Such as an op whose shape the data decides.
         _log.info("left a whole graph to PyTorch: it has no fixed shapes (%s)", described(error))
-        return function
+        return lambda given: function(*given)
     forward = Partitioned(static, {}, planner).at({})
     if len(places) == len(arguments):
         return forward
-    return lambda *given: forward(*map(given.__getitem__, places))
+    return lambda given: forward([given[i] for i in places])

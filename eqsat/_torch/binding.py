@@ -2,21 +2,27 @@
 
 import copy
 import logging
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
+from torch.fx.graph import _BoxedCodeGen
 
 from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import NotModelledError, ShapeError, described
 from eqsat._torch.aten import name_of
+from eqsat._torch.overhead import trim_overhead
 from eqsat._torch.planning import Planner, RegionPlans
-from eqsat._torch.regions import PREFIX, partitioned
+from eqsat._torch.regions import PREFIX, is_region, partitioned
+from eqsat._torch.reuse import reusable
 from eqsat._torch.running import Region
 from eqsat._torch.symbols import Binding, evaluated, expression_of, size_of, symbols_in
 
 MAX_BINDINGS = 256  # An older one is bound again, with no search.
+
+# It empties the list of its arguments, so that each tensor is freed after its last use.
+Boxed: TypeAlias = Callable[[list[Any]], Any]
 
 _log = logging.getLogger("eqsat")
 
@@ -32,21 +38,29 @@ class Partitioned:
         self._sizes = _hoist_sizes(module.graph, binding)
         module, left = partitioned(module, binding)
         self._regions = []
-        for call in list(module.graph.nodes):
-            if call.op == "call_module" and call.target.startswith(PREFIX):
-                region = module.get_submodule(call.target)
-                plans = RegionPlans(region.graph, binding, planner, dict(_updates(call)))
-                self._regions.append(_BoundRegions(region, plans))
-                _call_an_argument(call, plans.device)
+        places = {node: i for i, node in enumerate(module.graph.nodes)}
+        reuses = {call: tuple(reusable(call, places)) for call in filter(is_region, places)}
+        for call, pairs in reuses.items():
+            region = module.get_submodule(call.target)
+            plans = RegionPlans(region.graph, binding, planner, pairs)
+            self._regions.append(_BoundRegions(region, plans))
+            _call_an_argument(call, plans.device)
+        trim_overhead(module.graph)
+        module.graph.set_codegen(_BoxedCodeGen())
         module.recompile()
         self._forward = module.forward
         for (op, why), count in left.items():
             _log.info("left %d %s to PyTorch: %s", count, op, why)
 
-    def at(self, binding: Binding) -> Callable[..., Any]:
+    def at(self, binding: Binding) -> Boxed:
         sizes = [evaluated(size, binding) for size in self._sizes]
-        added = [*sizes, *(each.at(binding) for each in self._regions)]
-        return partial(self._forward, *reversed(added))
+        added = [*sizes, *(each.at(binding) for each in self._regions)][::-1]
+
+        def forward(arguments: list[Any]) -> Any:
+            arguments[:0] = added
+            return self._forward(arguments)
+
+        return forward
 
 
 class _BoundRegions:
@@ -112,20 +126,6 @@ def _reads_memory(node: Any) -> bool:
         x.op == "call_function" and isinstance(x.meta.get("val"), torch.SymInt)
         for x in node.all_input_nodes
     )
-
-
-def _updates(call: Any) -> Iterator[tuple[int, int]]:
-    """Each result of a region that is only copied into an operand that nothing else reads.
-
-    If the region writes it there, PyTorch finds that the copy is of a tensor to itself.
-    """
-    operands = [x for x in call.args if not isinstance(x.meta.get("val"), torch.SymInt)]
-    for result in call.users:
-        user, *others = result.users
-        if not others and user.target is torch.ops.aten.copy_.default:
-            target = user.args[0]
-            if target.op == "placeholder" and target.users.keys() == {call, user}:
-                yield result.args[1], operands.index(target)
 
 
 def _call_an_argument(call: Any, device: Any) -> None:

@@ -12,9 +12,9 @@ import torch
 
 from eqsat._torch.aten import CONVERTERS, name_of
 from eqsat._torch.layouts import Layout
+from eqsat._torch.regions import LIBRARY, is_view
 
 _IMAGES = {"convolution": 2, "convolution_backward": 3}  # So many of the first operands.
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
 
 
 def has_convolutions(module: Any) -> bool:
@@ -41,10 +41,10 @@ class ChannelsLast(torch.fx.Interpreter):  # type: ignore[misc]
         self.extra_traceback = False
         outputs = module.graph.output_node().args[0]
         self._pinned = {y for y in outputs[:first_saved] if y is not None}
-        self._pinned |= {y for y in outputs if y is not None and _is_view(y) and not _is_alias(y)}
+        self._pinned |= {y for y in outputs if y is not None and is_view(y) and not _is_alias(y)}
         for node in reversed(module.graph.nodes):
             is_strict = node.op != "output" and not _takes_any_layout(node, decomposed)
-            if is_strict or (node in self._pinned and _is_view(node)):
+            if is_strict or (node in self._pinned and is_view(node)):
                 self._pinned.update(node.all_input_nodes)
 
     def run_node(self, node: Any) -> Any:
@@ -58,19 +58,13 @@ class ChannelsLast(torch.fx.Interpreter):  # type: ignore[misc]
             result = x.reshape(shape)
         else:
             result = super().run_node(node)
-        is_own = node in self._pinned and not _is_view(node)
+        is_own = node in self._pinned and not is_view(node)
         return _as_traced(result, node.meta.get("val")) if is_own else result
-
-
-def _is_view(node: Any) -> bool:
-    if node.target is operator.getitem:
-        return _is_view(node.args[0])
-    return bool(getattr(node.target, "is_view", False)) or name_of(node) == "_unsafe_view"
 
 
 def _is_alias(node: Any) -> bool:
     """Whether it is all of a tensor, as it lies."""
-    if not _is_view(node):
+    if not is_view(node):
         return True
     return name_of(node) in ("detach", "alias") and _is_alias(node.args[0])
 
@@ -78,7 +72,7 @@ def _is_alias(node: Any) -> bool:
 def _takes_any_layout(node: Any, decomposed: Container[Any]) -> bool:
     if node.target is torch.ops.aten.view.dtype:
         return False
-    is_known = name_of(node) in (*_IMAGES, *_PRODUCTS) or name_of(node) in CONVERTERS
+    is_known = name_of(node) in LIBRARY or name_of(node) in CONVERTERS
     return is_known or node.target is operator.getitem or node.target in decomposed
 
 
@@ -86,8 +80,7 @@ def _as_traced(x: Any, example: Any) -> Any:
     if not (isinstance(x, torch.Tensor) and x.layout is torch.strided and example is not None):
         return x
     layout = Layout.of(example)
-    is_fixed = all(isinstance(n, int) for n in (*layout.shape, *layout.strides))
-    if not is_fixed or layout.describes(x) or not layout.is_packed(layout.order):
+    if not layout.is_known or layout.describes(x) or not layout.is_packed(layout.order):
         return x
     blank = torch.empty_strided(layout.shape, layout.strides, dtype=x.dtype, device=x.device)
     return torch.ops.aten.copy(blank, x)

@@ -12,21 +12,24 @@ from eqsat.runtime.cpu.compiler import Compiler
 from eqsat.runtime.cpu.executor import CpuExecutor
 from eqsat.runtime.cpu.in_place import may_overwrite
 
-# The number of an output, and that of the input which it replaces.
-Updates: TypeAlias = tuple[tuple[int, int], ...]
+# Pairs of an output's number, and that of an input whose memory it may take. The best come first.
+Reuses: TypeAlias = tuple[tuple[int, int], ...]
 
 
-def executor_for(program: Program, updates: Updates) -> tuple[CpuExecutor, dict[int, int]]:
-    """With the updates that it can do in place."""
-    executor, in_place = program._executor, {}
+def executor_for(program: Program, reuses: Reuses) -> tuple[CpuExecutor, dict[int, int]]:
+    """With the input that each of some outputs must be written into."""
+    executor, in_place = program._executor, dict[int, int]()
     assert isinstance(executor, CpuExecutor)
-    if updates:
+    if reuses:
         plan = runnable_on("cpu", program._plan)
-        pairs = {(y, x): (plan.inputs[x], plan.outputs[y].buffer) for y, x in updates}
-        safe = {update: pair for update, pair in pairs.items() if may_overwrite(plan, *pair)}
-        if in_place := dict(safe.keys()):
-            code = Compiler().code(plan, successors=dict(safe.values()))
-            executor = CpuExecutor(code, [(x.size,) for x in plan.inputs], executor._threads)
+        for y, x in reuses:
+            is_free = y not in in_place and x not in in_place.values()
+            if is_free and may_overwrite(plan, plan.inputs[x], plan.outputs[y].buffer):
+                in_place[y] = x
+    if in_place:
+        successors = {plan.inputs[x]: plan.outputs[y].buffer for y, x in in_place.items()}
+        code = Compiler().code(plan, successors=successors)
+        executor = CpuExecutor(code, [(x.size,) for x in plan.inputs], executor._threads)
     executor.borrow_threads(_gomp_parallel())
     return executor, in_place
 

@@ -31,6 +31,11 @@ class Layout(NamedTuple):
         return Layout(self.dtype, *sizes)
 
     @property
+    def is_known(self) -> bool:
+        """Whether it is free of symbols."""
+        return all(isinstance(n, int) for n in (*self.shape, *self.strides))
+
+    @property
     def span(self) -> int:
         """The elements from the first to the last."""
         pairs = zip(self.shape, self.strides, strict=True)

@@ -34,8 +34,9 @@ def _is_target(x: Tensor, target: Tensor, ignore_index: int) -> Tensor:
 def _weights(x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
     """Of each target. They are looked up even if all are 1, since that checks the targets."""
     dtype, is_counted = torch.promote_types(x.dtype, torch.float32), target != ignore_index
-    table = x.new_ones(x.shape[min(x.dim() - 1, 1)]) if weight is None else weight
-    found = table.index_select(0, torch.where(is_counted, target, 0).flatten())
+    if weight is None:
+        weight = torch.ones(x.shape[min(x.dim() - 1, 1)], dtype=dtype, device=x.device)
+    found = weight.index_select(0, torch.where(is_counted, target, 0).flatten())
     return torch.where(is_counted, found.view(target.shape).to(dtype), 0)
 
 

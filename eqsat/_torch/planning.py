@@ -18,7 +18,7 @@ from eqsat._core.support.errors import NotModelledError, described
 from eqsat._program import Program
 from eqsat._settings import Settings
 from eqsat._torch.aten import DTYPES, converted
-from eqsat._torch.executors import Updates, executor_for
+from eqsat._torch.executors import Reuses, executor_for
 from eqsat._torch.images import in_memory_order
 from eqsat._torch.indexing import all_hold
 from eqsat._torch.layouts import Layout
@@ -48,9 +48,9 @@ class Planner:
             variant = self._shared[key] = Variant.planned(graph, settings, backend)
         return variant
 
-    def executor(self, program: Program, updates: Updates) -> tuple[CpuExecutor, Mapping[int, int]]:
-        if (found := self._executors.get((program, updates))) is None:
-            found = self._executors[program, updates] = executor_for(program, updates)
+    def executor(self, program: Program, reuses: Reuses) -> tuple[CpuExecutor, Mapping[int, int]]:
+        if (found := self._executors.get((program, reuses))) is None:
+            found = self._executors[program, reuses] = executor_for(program, reuses)
         return found
 
 
@@ -69,12 +69,10 @@ class Planned(NamedTuple):
 
 
 class RegionPlans:
-    """`updates` has, for some results, the input whose memory each may take."""
+    """`reuses` has the inputs whose memory some results may take."""
 
-    def __init__(
-        self, graph: Any, binding: Binding, planner: Planner, updates: Mapping[int, int]
-    ) -> None:
-        self._graph, self._planner, self._updates = graph, planner, updates
+    def __init__(self, graph: Any, binding: Binding, planner: Planner, reuses: Reuses) -> None:
+        self._graph, self._planner, self._reuses = graph, planner, reuses
         holders = graph.find_nodes(op="placeholder")
         self._holders = [x for x in holders if not isinstance(x.meta["val"], torch.SymInt)]
         self._integers = [x for x in holders if x not in self._holders]
@@ -119,11 +117,9 @@ class RegionPlans:
         return program
 
     def executor(self, program: Program) -> tuple[CpuExecutor, Mapping[int, int]]:
-        """Of a program for the `cpu` back end, with those of the updates that it does in place."""
-        updates = () if self.symbols else self._updates.items()
-        alike = [(y, x) for y, x in updates if self.outputs[y] == self.inputs[x]]
+        """Of a program for the `cpu` back end, with the input that each of some results takes."""
         is_guarded = len(program.output_names) > len(self.outputs)  # It may have to run again.
-        return self._planner.executor(program, () if is_guarded else tuple(alike))
+        return self._planner.executor(program, () if is_guarded or self.symbols else self._reuses)
 
     def _open(self, shapes: tuple[Shape, ...]) -> Program | None:
         for variant in self._variants:

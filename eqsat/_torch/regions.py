@@ -14,13 +14,13 @@ from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.support.errors import EqsatError, NotModelledError
 from eqsat._torch.aten import FACTORIES, REDUCTIONS, VIEWS, converted, name_of, type_of
-from eqsat._torch.grouping import grouped
+from eqsat._torch.grouping import grouped, is_mutation
 from eqsat._torch.layers import ACTIVATIONS
 from eqsat._torch.layouts import Layout
 from eqsat._torch.symbols import Binding, size_of, symbols_in
 
 PREFIX = "region"
-_LIBRARY = ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
+LIBRARY = ("mm", "bmm", "addmm", "baddbmm", "convolution", "convolution_backward")
 _ARITHMETIC = ("add", "sub", "mul", "div")  # To these a float is as good as a tensor of rank 0.
 _SCALARS = torch.SymInt | torch.SymFloat | torch.SymBool
 
@@ -35,7 +35,7 @@ def partitioned(module: Any, binding: Binding) -> tuple[Any, Counter[tuple[str, 
     for call in calls:
         if call.target is operator.getitem:
             refused |= {call: ""} if call.args[0] in refused or call.args[0] not in calls else {}
-        elif isinstance(call.meta.get("val"), _SCALARS):
+        elif isinstance(call.meta.get("val"), _SCALARS) or is_mutation(call):
             refused[call] = ""
         elif reason := _obstacle(call, device, binding):
             refused[call] = reason
@@ -61,6 +61,16 @@ def partitioned(module: Any, binding: Binding) -> tuple[Any, Counter[tuple[str, 
             regions.append(dict.fromkeys(region))
     left = Counter((str(call.target), why) for call, why in refused.items() if why)
     return fuse_by_partitions(module, regions, PREFIX, True), left
+
+
+def is_region(node: Any) -> bool:
+    return bool(node.op == "call_module" and node.target.startswith(PREFIX))
+
+
+def is_view(node: Any) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return bool(getattr(node.target, "is_view", False)) or name_of(node) == "_unsafe_view"
 
 
 def _is_attached(call: Any) -> bool:
@@ -105,7 +115,7 @@ def _tensors(node: Any) -> list[Any]:
 
 def _obstacle(call: Any, device: Any, binding: Binding) -> str | None:
     """Found by converting the op alone, at the present sizes."""
-    if name_of(call) in _LIBRARY or "attention" in name_of(call):
+    if name_of(call) in LIBRARY or "attention" in name_of(call):
         return "it is a library call"
     operands = call.all_input_nodes
     try:

@@ -1,8 +1,8 @@
 """Runs a region on PyTorch's tensors, whatever their strides, and gives those that it expects."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -13,6 +13,9 @@ from eqsat._torch.layouts import Layout
 from eqsat._torch.planning import RegionPlans
 from eqsat._torch.symbols import Binding
 from eqsat.runtime.cpu.executor import CpuExecutor
+
+_Maker: TypeAlias = Callable[[Sequence[Any]], Any]  # Of a result, given the operands.
+_empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # It skips the dispatcher.
 
 
 class Region:
@@ -53,24 +56,27 @@ class Region:
 
         `in_place` has, for some results, the input that each is written into.
         """
-        expected = [((x.strides, x.dtype), x.shape, x.describes) for x in self._layouts]
+        expected = [(x.strides, x.dtype, x.shape, x.describes) for x in self._layouts]
         is_static = not self._plans.symbols  # Else the shapes come from our own arithmetic.
         makers = list(map(_tensor_maker, self._results, executor.makers))
-        is_guarded = len(executor.makers) > len(makers)
-        makers += [partial(torch.empty, (), dtype=torch.bool, device="cpu")] * is_guarded
-        targets = [(in_place.get(i), make) for i, make in enumerate(makers)]
-        first = [0] if self._carrier else []
+        for result, place in in_place.items():
+            makers[result] = _tensor_taker(self._results[result], place, self._layouts[place])
+        if is_guarded := len(executor.makers) > len(makers):
+            makers.append(lambda _: torch.empty((), dtype=torch.bool, device="cpu"))
+        first, address_of = [0] if self._carrier else [], _arrays.address_of
 
         def run(*tensors: Any) -> Any:
             addresses = first.copy()
-            for x, (layout, shape, describes) in zip(tensors, expected, strict=True):
-                fits = (x.stride(), x.dtype) == layout and (is_static or x.shape == shape)
-                if not ((fits or describes(x)) and (address := _arrays.address_of(x))):
+            for x, (strides, dtype, shape, describes) in zip(tensors, expected, strict=True):
+                fits = (
+                    x.stride() == strides and x.dtype is dtype and (is_static or x.shape == shape)
+                )
+                if not ((fits or describes(x)) and (address := address_of(x))):
                     return self._by_dlpack(*tensors)
                 addresses.append(address)
             outputs = []
-            for place, make in targets:
-                outputs.append(y := make() if place is None else tensors[place])
+            for make in makers:
+                outputs.append(y := make(tensors))
                 addresses.append(y.data_ptr())
             executor.at(addresses)
             return self._by_dlpack(*tensors) if is_guarded and not outputs.pop() else outputs
@@ -94,9 +100,15 @@ def _laid_out(y: Any, layout: Layout, order: list[int]) -> Any:
     return y.new_empty_strided(layout.shape, layout.strides).copy_(transposed)
 
 
-def _tensor_maker(layout: Layout, make: Callable[[], Array]) -> Callable[[], Any]:
+def _tensor_maker(layout: Layout, make: Callable[[], Array]) -> _Maker:
     """A large tensor lies in eqsat's memory, whose pages are mapped already."""
     dtype, shape, strides = layout
     if layout.span * dtype.itemsize < MIN_STREAMED_BYTES:
-        return partial(torch.empty_strided, shape, strides, dtype=dtype, device="cpu")
-    return lambda: torch.frombuffer(make().base, dtype=dtype).as_strided_(shape, strides)
+        return lambda _: _empty_strided_cpu(shape, strides, dtype)
+    return lambda _: torch.frombuffer(make().base, dtype=dtype).as_strided_(shape, strides)
+
+
+def _tensor_taker(layout: Layout, place: int, old: Layout) -> _Maker:
+    if layout == old:
+        return operator.itemgetter(place)
+    return lambda tensors: tensors[place].as_strided_(layout.shape, layout.strides)

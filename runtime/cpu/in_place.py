@@ -1,5 +1,6 @@
 """Lets an output take the memory of an input, as an optimizer's new weights do."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -20,13 +21,19 @@ def may_overwrite(plan: Plan, old: Buffer, new: Buffer) -> bool:
     if len(users) != 1 or any(old in each.work.inputs for each in later):
         return False
     (kernel,) = users
-    layouts = {store.layout for store in kernel.stores if store.buffer is new}
+    stores = [store for store in kernel.stores if store.buffer is new]
     reads = [s for s in kernel.scalars if isinstance(s, Load | Lookup) and s.buffer is old]
-    return not reads or (
-        is_map(kernel)
-        and all(store.sharing == UNSHARED for store in kernel.stores)
-        and all(isinstance(read, Load) and {read.index} == layouts for read in reads)
-    )
+    if not reads:
+        return True
+    store, *others = stores
+    if others or store.sharing != UNSHARED or kernel.group > 1:
+        return False
+    if not all(isinstance(read, Load) and read.index == store.layout for read in reads):
+        return False
+    # A tile computes all its values before it stores any, but a later sweep would load again.
+    after = itertools.dropwhile(lambda sweep: store not in sweep.stores, kernel.sweeps)
+    is_last = not any(read in sweep.scalars for sweep in list(after)[1:] for read in reads)
+    return is_map(kernel) or (store.columns != 1 and is_last)
 
 
 def overwriting(
