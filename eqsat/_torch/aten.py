@@ -24,6 +24,9 @@ from eqsat._torch.symbols import Binding, size_of
 DTYPES = {getattr(torch, dtype.numpy.name): dtype for dtype in DType}
 _TORCH_TYPES = {ours: theirs for theirs, ours in DTYPES.items()}
 
+# Dynamo writes these beside a symbolic float, and in an optimizer whose rate is a tensor.
+_PRIMS = {"convert_element_type": "_to_copy", "fma": "fma"}
+
 Converter = Callable[..., Any]
 
 
@@ -37,9 +40,10 @@ def type_of(value: Any, binding: Binding) -> TensorType:
 
 def name_of(call: Any) -> str:
     """Of an ATen op, without its overload. Else the empty string."""
-    if call.target is torch.ops.prims.convert_element_type.default:  # Beside a symbolic float.
-        return "_to_copy"
-    return str(call.target._opname) if getattr(call.target, "namespace", "") == "aten" else ""
+    namespace = getattr(call.target, "namespace", "")
+    if namespace == "prims":
+        return _PRIMS.get(call.target._opname, "")
+    return str(call.target._opname) if namespace == "aten" else ""
 
 
 def converted(
@@ -305,6 +309,9 @@ CONVERTERS: dict[str, Converter] = {
     **{f"{name}imum": partial(_function, name) for name in ("max", "min")},
     **{name: partial(_sum_or_difference, name) for name in ("add", "sub")},
     "rsub": lambda out, a, b, alpha=1: _sum_or_difference("sub", out, b, a, alpha),
+    "fma": lambda out, a, b, c: _function(
+        "add", out, apply("mul", _wide(a, out), _wide(b, out)), c
+    ),
     "div": _divided,
     "floor_divide": partial(_divided, rounding_mode="floor"),
     "remainder": partial(_remainder, "mod"),

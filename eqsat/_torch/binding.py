@@ -15,7 +15,7 @@ from eqsat._torch.aten import name_of
 from eqsat._torch.overhead import trim_overhead
 from eqsat._torch.planning import Planner, RegionPlans
 from eqsat._torch.regions import PREFIX, is_region, partitioned
-from eqsat._torch.reuse import reusable
+from eqsat._torch.reuse import only_updates, reusable
 from eqsat._torch.running import Region
 from eqsat._torch.symbols import Binding, evaluated, expression_of, size_of, symbols_in
 
@@ -42,7 +42,7 @@ class Partitioned:
         reuses = {call: tuple(reusable(call, places)) for call in filter(is_region, places)}
         for call, pairs in reuses.items():
             region = module.get_submodule(call.target)
-            plans = RegionPlans(region.graph, binding, planner, pairs)
+            plans = RegionPlans(region.graph, binding, planner, pairs, only_updates(call))
             self._regions.append(_BoundRegions(region, plans))
             _call_an_argument(call, plans.device)
         trim_overhead(module.graph)

@@ -261,6 +261,7 @@ INDEXING: dict[str, Callable[..., Any]] = {
     "index_copy": partial(_index_update, None),
     "index_fill": _index_fill,
     "index_put": _index_put,
+    "_unsafe_index_put": lambda *given, **named: _index_put(*given, **named).value,
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
     "slice_backward": partial(_into_zeros, _slice_scatter),

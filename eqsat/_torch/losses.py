@@ -26,9 +26,10 @@ def loss_decompositions() -> dict[Any, Callable[..., Any]]:
 def _is_target(x: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     """For each element of `x`. The classes lie along its second axis, or its only one."""
     axis = min(x.dim() - 1, 1)
-    classes = torch.arange(x.shape[axis], device=x.device).view(-1, *[1] * (x.dim() - axis - 1))
+    classes = torch.arange(x.shape[axis], dtype=torch.int32, device=x.device)
     target = target.unsqueeze(axis) if x.dim() > 1 else target
-    return torch.where(target == ignore_index, -1, target) == classes
+    wanted = torch.where(target == ignore_index, -1, target).int()
+    return wanted == classes.view(-1, *[1] * (x.dim() - axis - 1))
 
 
 def _weights(x: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:

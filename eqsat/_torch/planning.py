@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -24,11 +25,14 @@ from eqsat._torch.indexing import all_hold
 from eqsat._torch.layouts import Layout
 from eqsat._torch.symbols import Binding, size_of, symbols_in
 from eqsat._variant import Variant
+from eqsat.extract.cpu.accesses import L1_BYTES
+from eqsat.extract.cpu.device import CpuDevice
 from eqsat.runtime.cpu.executor import CpuExecutor
 
 MAX_VARIANTS = 8  # Of one region with open dimensions. Further sizes are planned one by one.
 MAX_PROGRAMS = 64  # Of one region, for known sizes. An older one is read from the cache on disk.
 MAX_SHARED = 256
+
 
 _log = logging.getLogger("eqsat")
 
@@ -41,10 +45,11 @@ class Planner:
         self._shared = BoundedDict[Hashable, Variant](MAX_SHARED)
         self._executors = BoundedDict[Hashable, tuple[CpuExecutor, Mapping[int, int]]](MAX_SHARED)
 
-    def variant(self, graph: Graph, is_cuda: bool) -> Variant:
-        key = fingerprint(graph, []), is_cuda
+    def variant(self, graph: Graph, is_cuda: bool, is_cold: bool) -> Variant:
+        key = fingerprint(graph, []), is_cuda, is_cold
         if (variant := self._shared.get(key)) is None:
             backend, settings = self.settings(is_cuda)
+            settings = _with_cold_caches(settings) if is_cold else settings
             variant = self._shared[key] = Variant.planned(graph, settings, backend)
         return variant
 
@@ -52,6 +57,14 @@ class Planner:
         if (found := self._executors.get((program, reuses))) is None:
             found = self._executors[program, reuses] = executor_for(program, reuses)
         return found
+
+
+def _with_cold_caches(settings: Settings) -> Settings:
+    """The cost model would count on what the last call left there, and split a kernel to fit."""
+    if not isinstance(settings.device, CpuDevice):
+        return settings
+    device = replace(settings.device, l2_bytes=L1_BYTES, l3_bytes=L1_BYTES)
+    return replace(settings, device=device, key=settings.key and f"{settings.key} cold")
 
 
 class Planned(NamedTuple):
@@ -69,9 +82,15 @@ class Planned(NamedTuple):
 
 
 class RegionPlans:
-    """`reuses` has the inputs whose memory some results may take."""
+    """`reuses` has the inputs whose memory some results may take.
 
-    def __init__(self, graph: Any, binding: Binding, planner: Planner, reuses: Reuses) -> None:
+    A region `is_cold` if its data was last used long ago, as an optimizer's state was.
+    """
+
+    def __init__(
+        self, graph: Any, binding: Binding, planner: Planner, reuses: Reuses, is_cold: bool
+    ) -> None:
+        self._is_cold = is_cold
         self._graph, self._planner, self._reuses = graph, planner, reuses
         holders = graph.find_nodes(op="placeholder")
         self._holders = [x for x in holders if not isinstance(x.meta["val"], torch.SymInt)]
@@ -160,4 +179,4 @@ class RegionPlans:
         return Graph((*first, *inputs), outputs, tuple(f"y{i}" for i in range(len(outputs))))
 
     def _planned(self, graph: Graph) -> Variant:
-        return self._planner.variant(graph, self._results[0].is_cuda)
+        return self._planner.variant(graph, self._results[0].is_cuda, self._is_cold)

@@ -31,6 +31,12 @@ def reusable(call: Any, places: Mapping[Any, int]) -> Iterator[tuple[int, int]]:
     yield from others
 
 
+def only_updates(call: Any) -> bool:
+    """Whether all that it gives is new values for the graph's inputs."""
+    users = (user for result in call.users for user in result.users)
+    return all(user.target is torch.ops.aten.copy_.default for user in users)
+
+
 def _updated(result: Any, call: Any) -> Any:
     """The graph's input that a result is only copied into, if nothing else reads that.
 
