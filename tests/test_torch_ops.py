@@ -75,7 +75,7 @@ def cases(text):
     F.max_pool3d(x[None], (2, 3, 3), 2, 1, return_indices=True); F.avg_pool2d(x, 2)
     F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool2d(x, (2, 4), (3, 2), (1, 2), True)
     F.avg_pool3d(x, 2, (1, 2, 3), divisor_override=3); F.adaptive_avg_pool2d(x, (7, 2))
-    F.adaptive_avg_pool2d(x, (3, 11)); F.adaptive_avg_pool3d(x, (2, 3, 4))
+    F.adaptive_avg_pool2d(x, (2, 11)); F.adaptive_avg_pool3d(x, (2, 3, 4))
     F.adaptive_max_pool2d(x, (4, 3), True); F.adaptive_max_pool2d(x, (1, 4), True)""")
 def test_pooling_matches_eager(torch, text):
     x = torch.randn(2, 3, 7, 8)

@@ -293,7 +293,7 @@ REDUCTIONS: dict[str, Converter] = {
     "cumsum": partial(_running, reductions.SUM),
     "cumprod": partial(_running, reductions.PROD),
     **layers.STATISTICS,
-    **POOLS,
+    **{name: pool for name, pool in POOLS.items() if not name.endswith("backward")},
 }
 _SAME_NAME = """neg abs relu reciprocal sigmoid floor ceil round sqrt exp expm1 log1p erf sin
     cos tan asin acos atan sinh cosh tanh mul"""
@@ -303,6 +303,7 @@ CONVERTERS: dict[str, Converter] = {
     **REDUCTIONS,
     **layers.ACTIVATIONS,
     **INDEXING,
+    **POOLS,
     "log": lambda out, x: composites.log(_as(x, out.dtype)),
     **{name: partial(_function, name) for name in _SAME_NAME.split()},
     **{f"bitwise_{name}": partial(_function, name) for name in ("and", "or", "xor")},

@@ -1,19 +1,20 @@
 """PyTorch's pooling over the last two or three axes, and its gradients.
 
 A converter takes the number of pooled axes and the type of the first result, and then the op's
-arguments. A gradient is gathered and not scattered: each element adds up what it gets from the few
+arguments. A gradient is gathered, so that it fuses: each element adds up what it gets from the few
 windows that cover it. Windows are laid out as `[batch, channels, window, *positions]`.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from eqsat._core.index.expressions import strides
 from eqsat._core.index.sizes import divides
-from eqsat._core.ir import builder, ops
+from eqsat._core.ir import builder, indexing, ops
 from eqsat._core.ir.builder import apply, cast, reshape, widened
 from eqsat._core.ir.dtypes import Array, DType, Shape, TensorType
 from eqsat._core.ir.graph import Node
@@ -21,6 +22,9 @@ from eqsat._core.ir.ranges import whole_axis
 from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
 from eqsat._core.ir.windows import Slide, windows_of
 from eqsat._core.support.integers import ceil_div
+
+MAX_GATHERED_WINDOWS = 4  # Where more cover an element, it is less work to scatter a maximum.
+MAX_UNROLLED_TERMS = 3
 
 Sizes: TypeAlias = int | Sequence[int]  # One for each axis, or one for all.
 
@@ -41,13 +45,6 @@ def _batched(x: Node, rank: int) -> Node:
 def _numbered(axis: int, length: int, rank: int) -> Node:
     """Each position along one of `rank` axes."""
     return builder.node(ops.Iota(ops.resized((1,) * rank, axis, length)))
-
-
-def _outer(tables: Sequence[Array]) -> Array:
-    """From a `[position, tap]` table for each axis, their product as `[window, *positions]`."""
-    product = reduce(np.multiply.outer, tables)
-    taps_first = product.transpose(*range(1, product.ndim, 2), *range(0, product.ndim, 2))
-    return taps_first.reshape(-1, *map(len, tables))
 
 
 def _times(x: Node, factor: int) -> Node:
@@ -110,9 +107,12 @@ def _covering(y: Node, slides: Sequence[Slide], lengths: Shape) -> Node:
     return builder.take_ranges(y, dict(enumerate(map(whole_axis, lengths), 3)))
 
 
-def _to_the_winners(grads: Node, indices: Node) -> Node:
-    is_winner = apply("equal", indices, builder.node(ops.Iota(grads.shape[3:])))
-    return builder.reduce(SUM, apply("where", is_winner, widened(grads), 0), [2])
+def _scattered(grad: Node, indices: Node, lengths: Shape) -> Node:
+    """Each window's gradient, added at the place of its maximum."""
+    planes, rank = math.prod(grad.shape[: -len(lengths)]), len(lengths)
+    places, updates = (reshape(y, (planes, math.prod(y.shape[-rank:]))) for y in (indices, grad))
+    zeros = builder.fill(0, grad.dtype, (planes, math.prod(lengths)))
+    return indexing.scatter_along_axis(zeros, places, updates, 1, SUM)
 
 
 def _max_pool_backward(
@@ -128,7 +128,11 @@ def _max_pool_backward(
     indices: Node,
 ) -> Node:
     slides = _slides(grad.shape[-rank:], kernel_size, stride, padding, dilation)
-    return _to_the_winners(*(_covering(y, slides, x.shape[-rank:]) for y in (grad, indices)))
+    grads, places = (_covering(y, slides, x.shape[-rank:]) for y in (grad, indices))
+    if grads.shape[2] > MAX_GATHERED_WINDOWS:
+        return _scattered(grad, indices, x.shape[-rank:])
+    is_maximum = apply("equal", places, builder.node(ops.Iota(x.shape[-rank:])))
+    return builder.reduce(SUM, apply("where", is_maximum, widened(grads), 0), [2])
 
 
 def _averaged(
@@ -209,38 +213,40 @@ def _adaptive_windows(length: int, stops: int) -> Array:
     return np.asarray((window * length // stops <= at) & (at * stops < (window + 1) * length))
 
 
-def _picked(x: Node, holds: Sequence[Array]) -> tuple[Node, Node]:
-    """The elements that each row of `holds` marks, for each axis, and which of them are real.
-
-    A row that is shorter than the longest repeats its last element.
-    """
-    x, rank, are_real = _batched(x, len(holds)), len(holds), list[Array]()
-    for axis, marks in reversed(list(enumerate(holds, 2))):
-        counts = marks.sum(1, keepdims=True)
-        taps = np.arange(counts.max())
-        x = builder.gather(x, marks.argmax(1, keepdims=True) + np.minimum(taps, counts - 1), axis)
-        are_real.insert(0, taps < counts)
-    x = builder.transpose(x, (0, 1, *range(3, x.rank, 2), *range(2, x.rank, 2)))
-    is_real = builder.constant(_outer(are_real))
-    return reshape(x, (*x.shape[:2], is_real.shape[0], *x.shape[-rank:])), is_real
+def _picked(x: Node, holds: Array, axis: int) -> Node:
+    """A new axis has the elements that each row of `holds` marks. A short row repeats its last."""
+    counts = holds.sum(1, keepdims=True)
+    taps = np.minimum(np.arange(counts.max()), counts - 1)
+    return builder.gather(x, holds.argmax(1, keepdims=True) + taps, axis)
 
 
-def _adaptive_counts(holds: Sequence[Array], dtype: DType) -> Node:
-    counts = _outer([marks.sum(1, keepdims=True) for marks in holds])[0]
-    return builder.constant(counts.astype(dtype.numpy))
+def _summed(x: Node, holds: Array, axis: int) -> Node:
+    """For each row of `holds`, the sum of the elements that it marks."""
+    counts = holds.sum(1, keepdims=True)
+    is_new = (np.arange(counts.max()) < counts).reshape(len(holds), -1, *[1] * (-1 - axis))
+    if is_new.shape[1] > MAX_UNROLLED_TERMS:
+        terms = apply("where", builder.constant(is_new), _picked(x, holds, axis), 0)
+        return builder.reduce(SUM, terms, [axis])
+    total = builder.gather(x, first := holds.argmax(1), axis)
+    for tap in range(1, is_new.shape[1]):
+        term = builder.gather(x, np.minimum(first + tap, holds.shape[1] - 1), axis)
+        total = apply("add", total, apply("where", builder.constant(is_new[:, tap]), term, 0))
+    return total
 
 
-def _total(terms: Node, is_real: Node) -> Node:
-    return builder.reduce(SUM, apply("where", is_real, terms, 0), [2])
+def _over_counts(y: Node, holds: Sequence[Array]) -> Node:
+    counts = math.prod(np.ix_(*(each.sum(1) for each in holds)))
+    return apply("div", y, builder.constant(np.asarray(counts, y.dtype.numpy)))
 
 
 def _adaptive_average_pool(rank: int, out: TensorType, x: Node, output_size: Sizes) -> Node:
     sizes = x.shape[-rank:], out.shape[-rank:]
     if kernel := _even_kernel(*sizes):
         return _average_pool(rank, out, x, kernel)
-    holds = list(map(_adaptive_windows, *sizes))
-    total = _total(*_picked(widened(x), holds))
-    return apply("div", total, _adaptive_counts(holds, total.dtype))
+    holds, x = list(map(_adaptive_windows, *sizes)), widened(x)
+    for axis in range(-rank, 0):
+        x = _summed(x, holds[axis], axis)
+    return _over_counts(x, holds)
 
 
 def _adaptive_average_pool_backward(rank: int, out: TensorType, grad: Node, x: Node) -> Node:
@@ -248,29 +254,32 @@ def _adaptive_average_pool_backward(rank: int, out: TensorType, grad: Node, x: N
     if kernel := _even_kernel(*sizes):
         return _average_pool_backward(rank, out, grad, x, kernel, (), 0, False, True, None)
     holds = list(map(_adaptive_windows, *sizes))
-    shares = apply("div", widened(grad), _adaptive_counts(holds, grad.dtype.compute))
-    return _total(*_picked(shares, [marks.T for marks in holds]))
+    shares = _over_counts(widened(grad), holds)
+    for axis in reversed(range(-rank, 0)):
+        shares = _summed(shares, holds[axis].T, axis)
+    return shares
 
 
 def _adaptive_max_pool(rank: int, out: TensorType, x: Node, output_size: Sizes) -> Any:
     sizes = x.shape[-rank:], out.shape[-rank:]
     if kernel := _even_kernel(*sizes):
         return _max_pool(rank, out, x, kernel)
-    holds = list(map(_adaptive_windows, *sizes))
-    slides = [Slide(int(marks.sum(1).max()), 0, 1, 0, 0, len(marks)) for marks in holds]
-    starts = list(map(builder.constant, np.ix_(*(marks.argmax(1) for marks in holds))))
-    return _maximum(_picked(x, holds)[0], starts, slides, sizes[0])
+    holds, x = list(map(_adaptive_windows, *sizes)), _batched(x, rank)
+    for axis in reversed(range(rank)):
+        x = _picked(x, holds[axis], 2 + axis)
+    slides = [Slide(x.shape[3 + 2 * axis], 0, 1, 0, 0, n) for axis, n in enumerate(sizes[1])]
+    x = builder.transpose(x, (0, 1, *range(3, x.rank, 2), *range(2, x.rank, 2)))
+    windows = reshape(x, (*x.shape[:2], math.prod(slide.size for slide in slides), *sizes[1]))
+    starts = list(map(builder.constant, np.ix_(*(each.argmax(1) for each in holds))))
+    return _maximum(windows, starts, slides, sizes[0])
 
 
 def _adaptive_max_pool_backward(
     rank: int, out: TensorType, grad: Node, x: Node, indices: Node
 ) -> Node:
-    sizes = x.shape[-rank:], grad.shape[-rank:]
-    if kernel := _even_kernel(*sizes):
+    if kernel := _even_kernel(x.shape[-rank:], grad.shape[-rank:]):
         return _max_pool_backward(rank, out, grad, x, kernel, (), 0, 1, False, indices)
-    covered = [marks.T for marks in map(_adaptive_windows, *sizes)]
-    (grads, is_real), (places, _) = _picked(grad, covered), _picked(indices, covered)
-    return _to_the_winners(apply("where", is_real, grads, 0), places)
+    return _scattered(grad, indices, x.shape[-rank:])
 
 
 _BY_PATTERN: dict[str, Callable[..., Any]] = {
