@@ -24,8 +24,14 @@ from eqsat._core.support.integers import ceil_div
 from eqsat.rules._printing import printed
 from eqsat.rules._verifier import audit, simplifier
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, MAX_RANK, SIZES, Drawing
+from eqsat.rules._verifier.edges import constants_in, edge_shapes
 from eqsat.rules._verifier.factors import SMALL_FACTORS
-from eqsat.rules._verifier.instances import Instance, draw_instance, try_open_instance
+from eqsat.rules._verifier.instances import (
+    Instance,
+    draw_edge_instance,
+    draw_instance,
+    try_open_instance,
+)
 from eqsat.rules._verifier.judging import (
     Counterexample,
     at_several_sizes,
@@ -39,6 +45,7 @@ _T = TypeVar("_T")
 
 SMALLER_DRAWS = 300  # After a failure. Hypothesis cannot shrink what a seed decides.
 PROBES = 20  # Instances of an equation that must all fail to fire before it counts as dead.
+EDGE_SHARE = 2  # One try at the edges is added for so many examples.
 OPEN_SHARE = 5  # One example with open dimensions is added for so many without.
 OPEN_ATTEMPTS = 100  # For each of those. Some rules never fire on open sizes, which is no fault.
 
@@ -72,6 +79,7 @@ def check_rule(rule: Rule, examples: int, seed: int) -> Outcome:
     for _ in range(PROBES):  # Some instances, such as masked ones, never fire.
         if trials.fired < examples and not trials.failure:
             _search(cases, trials.run, examples - trials.fired + 1, random)
+    trials.try_edges(examples // EDGE_SHARE, random)
     if trials.failure:
         trials.look_for_smaller(random)
         return Outcome(rule.name, trials.fired, trials.failure)
@@ -138,6 +146,16 @@ class _Trials:
         instance = draw_instance(self._rule.equations[number], first, Random(seed))
         return self._judge(number, instance, seed) if instance else None
 
+    def try_edges(self, count: int, random: Random) -> None:
+        equations = self._rule.equations
+        constants = [x for equation in equations for x in constants_in(equation)]
+        for shape in itertools.islice(edge_shapes(random, constants), count):
+            number = random.randrange(len(equations))
+            if not self.failure and (
+                instance := draw_edge_instance(equations[number], shape, random)
+            ):
+                self._judge(number, instance, random.getrandbits(32))
+
     def look_for_smaller(self, random: Random) -> None:
         for _ in range(SMALLER_DRAWS):
             instance = self._any_instance(self._failing, random)
@@ -179,7 +197,8 @@ def _run(rule: Rule, instance: Instance, seed: int) -> tuple[bool, Counterexampl
 
     if dimensions_of(graph):  # What depends on the size shows on plain values.
         return True, at_several_sizes(snapshot, graph, seed, partial(judge, flavours=2))
-    return True, judge(snapshot, graph)
+    is_long = max(x.type.size for x in graph.nodes) > 8 * MAX_ELEMENTS
+    return True, judge(snapshot, graph, flavours=3 if is_long else None)
 
 
 def _failures(

@@ -18,6 +18,7 @@ from eqsat._core.ir.ranges import whole_axis
 from eqsat._core.ir.reductions import REDUCTIONS
 from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier import open_sizes
+from eqsat.rules._verifier.edges import edge_number
 
 SIZES = (1, 2, 3, 4, 2, 3, 5, 6, 7, 8, 13, 0)
 LONG_SIZES = (128, 131, 160, 257, 512, 523)
@@ -29,13 +30,17 @@ _COMMON_FUNCTIONS = ("add", "mul", "max", "min", "sub", "div")
 class Drawing:
     """Draws that go together: slices and concats tend to meet on one axis, at one cut.
 
-    With `dimensions`, about half of the sizes are open.
+    With `dimensions`, about half of the sizes are open. With `at_edges`, most numbers are unusual.
     """
 
     def __init__(
-        self, random: Random, numbers: Sequence[float] = (), dimensions: Sequence[int] = ()
+        self,
+        random: Random,
+        numbers: Sequence[float] = (),
+        dimensions: Sequence[int] = (),
+        at_edges: bool = False,
     ) -> None:
-        self.random = random
+        self.random, self._at_edges = random, at_edges
         self._numbers, self._dimensions = numbers, dimensions
         self._favourite, self._cut = random.random(), random.random()
 
@@ -112,6 +117,8 @@ class Drawing:
 
     def number(self, dtype: DType) -> Number:
         """Often one that the rule itself mentions."""
+        if self._at_edges and self.chance(0.8):
+            return Number.of(edge_number(self.random, self._numbers, dtype), dtype)
         pool: Sequence[float] = (0, 1, -1, 2, 3, -2)
         if self._numbers and self.chance(0.4):
             pool = self._numbers
@@ -124,7 +131,7 @@ class Drawing:
     def data(self, of: TensorType) -> Array:
         """One value throughout, that with one exception, or any values."""
         values = np.full(of.size, self.number(of.dtype).array)
-        others = self.random.choice([0, 1, of.size]) if of.size else 0
+        others = self.random.choice([0, 1, min(of.size, MAX_ELEMENTS)]) if of.size else 0
         for at in self.random.sample(range(of.size), others):
             values[at] = self.number(of.dtype).array
         return values.reshape(of.shape)

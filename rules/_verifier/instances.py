@@ -4,8 +4,8 @@ A pattern is built from its leaves. Each op passes down the types that it wishes
 and a draw that comes out ill-typed, or that a guard turns down, is simply made again.
 """
 
+import contextlib
 import dataclasses
-import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from random import Random
@@ -35,12 +35,15 @@ from eqsat._core.substitution import dimensions_of
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import ShapeError
 from eqsat.rules._verifier.drawing import MAX_ELEMENTS, Drawing
+from eqsat.rules._verifier.edges import constants_in
 from eqsat.rules._verifier.factors import SMALL_FACTORS
 from eqsat.rules._verifier.open_sizes import draw_dimensions
 
 MAX_ATTEMPTS = 20_000
 FAITHFUL_ATTEMPTS = 12  # After so many, the type that was asked for is taken not to fit.
+EDGE_ATTEMPTS = 100
 
+_FLOATS = [dtype for dtype in DType if dtype.is_float]
 _KINDS = {head_of(op, arity): op for op in ops.OPS for arity in op.ARITIES}
 
 
@@ -55,7 +58,7 @@ class Instance:
 def draw_instance(equation: Equation, first: TensorType, random: Random) -> Instance | None:
     """An instance whose first tensor has the type `first`, if that can match."""
     for attempt in range(MAX_ATTEMPTS):
-        drawing = Drawing(random, _numbers_in(equation))
+        drawing = Drawing(random, constants_in(equation))
         wish = first
         if attempt >= FAITHFUL_ATTEMPTS:
             dtype = first.dtype if drawing.chance(0.5) else random.choice(list(DType))
@@ -68,6 +71,17 @@ def draw_instance(equation: Equation, first: TensorType, random: Random) -> Inst
     return None
 
 
+def draw_edge_instance(equation: Equation, shape: Shape | None, random: Random) -> Instance | None:
+    """One with unusual numbers, whose first tensor has this shape if one is given."""
+    for _ in range(EDGE_ATTEMPTS):
+        drawing = Drawing(random, constants_in(equation), at_edges=True)
+        dtype = random.choice(list(DType) if drawing.chance(0.6) else _FLOATS)
+        first = TensorType(dtype, drawing.shape() if shape is None else shape)
+        with contextlib.suppress(ShapeError, DoesNotApply):
+            return _Attempt(equation, drawing, first).instance()
+    return None
+
+
 def try_open_instance(
     equation: Equation, dtype: DType, least: int, random: Random
 ) -> Instance | None:
@@ -76,7 +90,7 @@ def try_open_instance(
     If `least` is 1 it is part of a program, in which no tensor is empty by chance.
     """
     dimensions = draw_dimensions(random, max(least, random.random() < 0.15))
-    drawing = Drawing(random, _numbers_in(equation), dimensions)
+    drawing = Drawing(random, constants_in(equation), dimensions)
     first = TensorType(dtype, drawing.shape(long=drawing.chance(0.1)))
     try:
         instance = _Attempt(equation, drawing, first).instance()
@@ -85,14 +99,6 @@ def try_open_instance(
     nodes = instance.graph.nodes
     fits = all(n == 0 or at_least(n, least) for node in nodes for n in node.shape)
     return instance if fits and dimensions_of(instance.graph) else None
-
-
-@functools.lru_cache(64)
-def _numbers_in(equation: Equation) -> list[float]:
-    calls = (
-        symbol for symbol in symbols_in(equation._guards, {}) if isinstance(symbol, DeferredCall)
-    )
-    return [x for call in calls for x in call._arguments if isinstance(x, int | float)]
 
 
 def _require(holds: object) -> None:
@@ -159,7 +165,8 @@ class _Attempt:
                 self._nodes[term] = self._extra(term, wish, firm)
             else:
                 self._nodes[term] = self._op(term, wish, firm)
-            _require(typical(self._nodes[term].type.size) <= 8 * MAX_ELEMENTS)
+            most = max(8 * MAX_ELEMENTS, 2 * typical(self._first.size))
+            _require(typical(self._nodes[term].type.size) <= most)
         return self._nodes[term]
 
     def _variable(self, term: Term, wish: TensorType) -> Node:

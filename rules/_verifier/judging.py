@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
+import ml_dtypes
 import numpy as np
 
 from eqsat._core.egraph.rule import Mark
@@ -15,7 +16,7 @@ from eqsat._core.ir import interpreter, numerics
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.interpreter import in_float64
-from eqsat._core.ir.ops import Op, Strided
+from eqsat._core.ir.ops import Elementwise, Movement, Op, Strided
 from eqsat._core.substitution import Substitution, dimensions_of
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import ShapeError
@@ -23,6 +24,7 @@ from eqsat.rules._verifier.meaning import Meaning, NotALayoutError, require_layo
 from eqsat.rules._verifier.open_sizes import Literally, telling_values
 
 OWN_ERRORS = 4  # A rewrite may be this many times as far off as the original already is.
+SENSITIVITY_TRIALS = 4
 MAX_SIZED_ELEMENTS = 16_000
 
 
@@ -145,13 +147,35 @@ def _fault(both: Graph, arrays: Sequence[Array], own: Array, got: Array) -> str 
     if not np.isfinite(got - want)[~settled].all():
         return "a NaN or an infinity differs"
     terms = np.nan_to_num(numerics.largest_terms(both, left, arrays), posinf=0.0)
-    rounding = numerics.tolerance(left) * np.maximum(_largest(want), terms)
-    allowed = np.maximum(rounding, OWN_ERRORS * _largest(own - want)) + numerics.spacing(left.dtype)
+    scale: Array | float = _largest(want)
+    own_error: Array | float = _largest(own - want)
+    if all(isinstance(x.op, Elementwise | Movement) or not x.operands for x in upstream([left])):
+        # No element has a share in another, so a large one excuses no error in a small one.
+        scale, own_error = abs(want), np.fmax(abs(own - want), _sensitivity(left, both, arrays))
+    rounding = numerics.tolerance(left) * np.maximum(scale, terms)
+    allowed = np.fmax(rounding, OWN_ERRORS * own_error) + numerics.spacing(left.dtype)
     return (
         None
         if (settled | (abs(got - want) <= allowed)).all()
         else "the values differ beyond rounding"
     )
+
+
+def _sensitivity(y: Node, graph: Graph, arrays: Sequence[Array]) -> Array:
+    """How far rounding may move each element of `y`, by trials in which every op is a bit off."""
+    generator = np.random.default_rng(0)
+
+    def disturbed(node: Node, operands: list[Array]) -> Array:
+        value = interpreter.step_float64(node, operands)
+        if not (node.dtype.is_float and isinstance(node.op, Elementwise)):
+            return value
+        unit = float(ml_dtypes.finfo(node.dtype.numpy).eps)
+        return np.asarray(value * (1 + unit * generator.uniform(-1, 1, value.shape)))
+
+    given = dict(zip(graph.inputs, map(in_float64, arrays), strict=True))
+    (want,) = interpreter.propagate([y], given, interpreter.step_float64)
+    trials = (interpreter.propagate([y], given, disturbed)[0] for _ in range(SENSITIVITY_TRIALS))
+    return np.asarray(np.fmax.reduce([abs(trial - want) for trial in trials]))
 
 
 def _rivals(egraph: Snapshot, graph: Graph) -> Iterator[Node]:

@@ -26,6 +26,24 @@ def ordinary(_: Generator, normal: Array, __: DType) -> Array:
     return normal
 
 
+def tied(generator: Generator, normal: Array, _: DType) -> Array:
+    """All alike, so that a count or a sum is as large as it can be, and a variance is 0."""
+    return np.full_like(normal, generator.choice([1.0, 1.0, 0.1, -3.0]))
+
+
+def tiny(generator: Generator, normal: Array, dtype: DType) -> Array:
+    """Their squares are far below a norm's epsilon, but do not underflow."""
+    return normal * max(generator.choice([1e-3, 1e-8]), ml_dtypes.finfo(dtype.numpy).tiny ** 0.3)
+
+
+def neighbours(generator: Generator, normal: Array, dtype: DType) -> Array:
+    """Large values that only the last bits tell apart, and a narrower type would not."""
+    last_bits = generator.integers(0, 4, normal.shape)
+    if dtype.is_float:
+        return np.asarray(1024 * (1 + last_bits * float(ml_dtypes.finfo(dtype.numpy).eps)))
+    return np.asarray(np.array(dtype.extremes[1] // 2, dtype.numpy) + last_bits.astype(dtype.numpy))
+
+
 def negative(_: Generator, normal: Array, __: DType) -> Array:
     return -np.abs(normal)
 
@@ -59,7 +77,7 @@ def extreme(generator: Generator, normal: Array, dtype: DType) -> Array:
     return _sprinkled(generator, normal * 10.0 ** generator.integers(-6, 7, normal.shape), pool)
 
 
-_FINITE: list[Flavour] = [whole, ordinary, negative, far_from_zero]
+_FINITE: list[Flavour] = [whole, ordinary, tied, negative, far_from_zero, tiny, neighbours]
 FLAVOURS: dict[Mark, list[Flavour]] = {
     Mark.FINITE: _FINITE,
     Mark.REORDERING: [*_FINITE, special, masked, finitely_masked],
@@ -74,9 +92,8 @@ def inputs_for(graph: Graph, mark: Mark, seed: int) -> Iterator[list[Array]]:
     multiplies = mark is not Mark.EXACT and any(
         isinstance(node.op, ops.Reduce) and node.op.kind is PROD for node in graph.nodes
     )
-    for flavour in (
-        [ordinary, special, masked][: len(FLAVOURS[mark]) // 2] if multiplies else FLAVOURS[mark]
-    ):
+    mild = [each for each in FLAVOURS[mark] if each in (ordinary, special, masked)]
+    for flavour in mild if multiplies else FLAVOURS[mark]:
         yield [drawn(generator, flavour, x.dtype, x.shape, multiplies) for x in graph.inputs]
 
 
@@ -88,7 +105,13 @@ def drawn(
         normal = np.sign(normal) * np.exp(normal / 50) if near_one else normal
         return convert(np.asarray(flavour(generator, np.asarray(normal), dtype)), dtype)
     if dtype is DType.BOOL:
-        return np.asarray(normal > generator.choice([-2.5, 0, 2.5]))
+        return np.asarray(
+            normal > (-math.inf if flavour is tied else generator.choice([-2.5, 0, 2.5]))
+        )
+    if flavour is neighbours:
+        return neighbours(generator, normal, dtype)
+    if flavour is tied:
+        return np.ones(shape, dtype.numpy)
     small = np.rint(
         negative(generator, normal, dtype) * 2 - 1 if flavour is negative else normal * 2
     )
