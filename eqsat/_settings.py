@@ -21,6 +21,7 @@ from eqsat.extract.solve.extractors import EXTRACTORS, Extractor
 from eqsat.extract.target import CostModel
 from eqsat.extract.tuning.measurements import read_measurements
 from eqsat.rules._catalog import RULES, all_rules, enabled_rules
+from eqsat.rules._checking import warn_if_wrong
 from eqsat.runtime._backends import resolve_backend
 from eqsat.runtime.cpu.detection import thread_count
 
@@ -107,7 +108,7 @@ def settings_of(
     wanted = "rules takes the paths of Python files that define rules"
     files = list(map(Path, _one_or_more(rules, str | os.PathLike, wanted)))
     known = all_rules(files)
-    enabled_rules(known, exact, names)
+    enabled = enabled_rules(known, exact, names)
     settings = Settings(
         chosen,
         exact,
@@ -120,6 +121,8 @@ def settings_of(
         autotune,
         checked_threads(threads),
     )
+    for path in dict.fromkeys(files):
+        warn_if_wrong(path, [rule for rule in enabled if rule.file == path])
     sources = [path.read_bytes() for path in files]
     is_ours = settings.cost_model in MODELS.values() and settings.extractor in EXTRACTORS.values()
     if not (is_ours and all(map(is_self_contained, sources))):

@@ -6,6 +6,7 @@ from eqsat._core.egraph.terms import Tensor, apply, concat, like
 from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.ops import Axes, Perm, Ranges
 from eqsat._core.ir.reductions import Reduction
+from eqsat.rules._checking import as_tests
 from eqsat.rules._user import equal, rule
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Shape",
     "Tensor",
     "apply",
+    "as_tests",
     "computed",
     "concat",
     "equal",

@@ -56,6 +56,7 @@ def load_rules(path: Path) -> list[Rule]:
         _stated.reset(token)
     if not rules:
         raise EqsatError(f"{path} holds no rule; put @rule above each one")
+    rules = [replace(found, file=path) for found in rules]
     for found in rules:
         try:
             for equation in found.equations:

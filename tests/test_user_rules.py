@@ -11,6 +11,7 @@ from eqsat._core.index.sizes import dimension
 from eqsat._core.ir import builder as b
 from eqsat.rules._catalog import RULES
 from eqsat.rules._user import load_rules
+from eqsat.rules._verifier import checks
 from tests.helpers import onnx_text, reaches, tensor
 
 HEAD = "from eqsat.rules import *\n\n@rule\n"
@@ -137,3 +138,25 @@ def test_editing_what_a_rules_file_imports_gives_a_new_plan(tmp_path):
         (tmp_path / "sizes.py").write_text(f"LEAST = {least}")
         program = eqsat.compile(tmp_path / "n.onnxtxt", "numpy", rules=[tmp_path / "own.py"])
         assert program.kernels == kernels
+
+
+def test_a_wrong_rule_is_warned_of_each_time_and_checked_once_for_each_text(cli, monkeypatch):
+    Path("own.py").write_text(TWICE.replace("-(-x)", "-x"))
+    Path("n.onnxtxt").write_text(MODEL)
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match=r"(?s)negated_twice in own.py fails.*right = "):
+            eqsat.compile("n.onnxtxt", rules=["own.py"], backend="numpy")
+        monkeypatch.setattr(checks, "check_quickly", lambda _: pytest.fail("it was checked"))
+    Path("own.py").write_text(TWICE)
+    with pytest.raises(pytest.fail.Exception, match="it was checked"):
+        eqsat.compile("n.onnxtxt", rules=["own.py"], backend="numpy")
+
+
+def test_a_rules_file_becomes_tests(tmp_path):
+    wrong = "\n@rule\ndef negated_once(x: Tensor):\n    return equal(-x, x)\n"
+    (tmp_path / "own.py").write_text(TWICE + wrong)
+    test = eqsat.rules.as_tests(tmp_path / "own.py", examples=3)
+    right, wrong = test.pytestmark[0].args[1]
+    test(right)
+    with pytest.raises(pytest.fail.Exception, match="the bits differ"):
+        test(wrong)

@@ -3,6 +3,7 @@
 import gc
 import signal
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -262,6 +263,7 @@ def main() -> None:
     for each in signal.Signals:
         if each.name in ("SIGTERM", "SIGHUP") and signal.getsignal(each) is signal.SIG_DFL:
             signal.signal(each, _unwind)
+    warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
     try:
         app(prog_name="eqsat")
     except _Signalled as signalled:

@@ -44,6 +44,7 @@ from eqsat.rules._verifier.values import inputs_for
 _T = TypeVar("_T")
 
 SMALLER_DRAWS = 300  # After a failure. Hypothesis cannot shrink what a seed decides.
+QUICK_EXAMPLES = 16
 PROBES = 20  # Instances of an equation that must all fail to fire before it counts as dead.
 EDGE_SHARE = 2  # One try at the edges is added for so many examples.
 OPEN_SHARE = 5  # One example with open dimensions is added for so many without.
@@ -71,9 +72,8 @@ class Outcome:
 def check_rule(rule: Rule, examples: int, seed: int) -> Outcome:
     """Every equation of the rule is seen to fire once, and then Hypothesis chooses among them."""
     trials, random = _Trials(rule), Random(f"{rule.name} {seed}")
-    for number, equation in enumerate(rule.equations):
-        if not trials.can_fire(number, random):
-            return Outcome(rule.name, 0, Counterexample("it never matched", printed(equation), {}))
+    if dead := trials.dead_equation(random):
+        return Outcome(rule.name, 0, dead)
     cases = st.tuples(st.integers(0, len(rule.equations) - 1), _TYPES, _SEEDS)
     _search(cases, trials.run, examples, random)
     for _ in range(PROBES):  # Some instances, such as masked ones, never fire.
@@ -81,11 +81,22 @@ def check_rule(rule: Rule, examples: int, seed: int) -> Outcome:
             _search(cases, trials.run, examples - trials.fired + 1, random)
     trials.try_edges(examples // EDGE_SHARE, random)
     if trials.failure:
-        trials.look_for_smaller(random)
+        trials.look_for_smaller(SMALLER_DRAWS, random)
         return Outcome(rule.name, trials.fired, trials.failure)
     return replace(
         check_open_sizes(rule, ceil_div(examples, OPEN_SHARE), random), examples=trials.fired
     )
+
+
+def check_quickly(rule: Rule) -> Counterexample | None:
+    """It takes a second or two, and so finds less."""
+    trials, random = _Trials(rule), Random(rule.name)
+    if dead := trials.dead_equation(random):
+        return dead
+    trials.try_any(QUICK_EXAMPLES, random)
+    trials.try_edges(QUICK_EXAMPLES, random)
+    trials.look_for_smaller(QUICK_EXAMPLES, random)
+    return trials.failure
 
 
 def check_open_sizes(rule: Rule, examples: int, random: Random) -> Outcome:
@@ -130,7 +141,13 @@ class _Trials:
         self._rule = rule
         self._failing = 0  # The number of the equation.
 
-    def can_fire(self, number: int, random: Random) -> bool:
+    def dead_equation(self, random: Random) -> Counterexample | None:
+        for number, equation in enumerate(self._rule.equations):
+            if not self._can_fire(number, random):
+                return Counterexample("it never matched", printed(equation), {})
+        return None
+
+    def _can_fire(self, number: int, random: Random) -> bool:
         before = self.fired
         for _ in range(PROBES):
             instance = self._any_instance(number, random)
@@ -146,6 +163,12 @@ class _Trials:
         instance = draw_instance(self._rule.equations[number], first, Random(seed))
         return self._judge(number, instance, seed) if instance else None
 
+    def try_any(self, count: int, random: Random) -> None:
+        for _ in range(count):
+            number = random.randrange(len(self._rule.equations))
+            if not self.failure and (instance := self._any_instance(number, random)):
+                self._judge(number, instance, random.getrandbits(32))
+
     def try_edges(self, count: int, random: Random) -> None:
         equations = self._rule.equations
         constants = [x for equation in equations for x in constants_in(equation)]
@@ -156,8 +179,8 @@ class _Trials:
             ):
                 self._judge(number, instance, random.getrandbits(32))
 
-    def look_for_smaller(self, random: Random) -> None:
-        for _ in range(SMALLER_DRAWS):
+    def look_for_smaller(self, count: int, random: Random) -> None:
+        for _ in range(count):
             instance = self._any_instance(self._failing, random)
             if instance is None or self.failure is None:
                 break

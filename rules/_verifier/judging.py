@@ -1,6 +1,7 @@
 """Finds two e-nodes of one class that disagree, and lays out the evidence."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -42,6 +43,23 @@ class Counterexample:
     @property
     def size(self) -> int:
         return len(self.graph.splitlines()) + self.elements
+
+    @property
+    def arrays(self) -> list[tuple[str, Array]]:
+        """The inputs and the results by name, in types that NumPy can print."""
+        named = [*self.inputs.items(), *zip(("left", "right"), self.results, strict=False)]
+        return [(name, convert(x, DType.of(x).compute)) for name, x in named]
+
+    @property
+    def evidence(self) -> str:
+        lines = self.graph.splitlines()
+        for name, values in self.arrays:
+            head = f"{name} = "
+            lines += (head + np.array2string(values, separator=", ", prefix=head)).splitlines()
+        return textwrap.indent("\n".join(lines), " " * 8)
+
+    def __str__(self) -> str:
+        return f"{self.reason}\n{self.evidence}"
 
 
 def at_several_sizes(
@@ -153,7 +171,9 @@ def _fault(both: Graph, arrays: Sequence[Array], own: Array, got: Array) -> str 
         # No element has a share in another, so a large one excuses no error in a small one.
         scale, own_error = abs(want), np.fmax(abs(own - want), _sensitivity(left, both, arrays))
     rounding = numerics.tolerance(left) * np.maximum(scale, terms)
-    allowed = np.fmax(rounding, OWN_ERRORS * own_error) + numerics.spacing(left.dtype)
+    # Each of the terms that go into an element may have underflowed.
+    count = max(x.type.size for x in upstream([left])) // max(left.type.size, 1)
+    allowed = np.fmax(rounding, OWN_ERRORS * own_error) + count * numerics.spacing(left.dtype)
     return (
         None
         if (settled | (abs(got - want) <= allowed)).all()

@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 from types import UnionType
 from typing import Any, TypeAlias, get_args, get_type_hints, overload
 
@@ -113,6 +114,7 @@ class Rule:
     mark: Mark
     stage: Stage
     statement: Statement
+    file: Path | None = None  # The user's file that it was loaded from.
 
     @functools.cached_property
     def equations(self) -> list[Equation]:

@@ -13,7 +13,7 @@ from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.integers import ceil_div
 from eqsat._core.support.storage import replacing
 
-Kind: TypeAlias = Literal["plans", "kernels", "tuned"]
+Kind: TypeAlias = Literal["plans", "kernels", "tuned", "verdicts"]
 
 DEFAULT_LIMIT_MB = 1000
 TRIMMED_SHARE = 0.8  # Of the limit. The rest is room, so that trimming is rare.
