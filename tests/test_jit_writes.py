@@ -33,6 +33,17 @@ def test_random_views_and_writes_alias_as_in_numpy():
     assert refused <= 2
 
 
+def test_a_row_at_a_traced_position_is_a_view():
+    def plain(x):
+        y = x * 2
+        y[x[:, 0].argmax()].reshape(2, 2)[0] = 9
+        y[x[:, 1].argmin()].ravel()[0] = 9
+        return y
+
+    for x in X, np.asfortranarray(X):
+        assert_same(interpreted(Trace(plain, [x], {}), [x]), plain(x), "")
+
+
 def test_whether_a_reshape_is_a_view_follows_the_strides_of_each_call():
     def plain(x):
         y = x * 2
@@ -42,6 +53,19 @@ def test_whether_a_reshape_is_a_view_follows_the_strides_of_each_call():
     fast = jit(plain)
     for x in X, np.asfortranarray(X), X, X.T[:2], X.T[:1]:
         np.testing.assert_array_equal(fast(x), plain(x), strict=True)
+
+
+def test_a_loop_that_fills_an_array_does_not_copy_it_at_each_turn():
+    def plain(x):
+        y = np.zeros((50, 4))
+        y[0] = x
+        for i in range(1, 50):
+            y[i, 1:] += y[i - 1, :-1] + y[i // 2, 1:]
+        return y
+
+    trace = Trace(plain, [X[0]], {})
+    assert_same(interpreted(trace, [X[0]]), plain(X[0]), "")
+    assert sum(x.type.size > 4 for x in trace.graph.nodes if x.operands) < 10
 
 
 @pytest.mark.parametrize(

@@ -233,15 +233,16 @@ def _numpys_result(function: Callable[..., Any], given: Any, options: Any) -> An
         if not isinstance(x, Aliasing):
             return x
         if x._is_scalar:
-            return np.zeros((), x._view.outline.node.dtype.numpy)
+            zero = np.zeros((), x._view.outline.node.dtype.numpy)
+            return zero if inspect.ismethoddescriptor(function) and x is given[0] else zero[()]
         if x._view.array is None:
             raise LookupError
         return x._view.array
 
     quiet = warnings.catch_warnings(action="ignore")
     with contextlib.suppress(Exception), np.errstate(all="ignore"), quiet:
-        given, options = mapped_with_slices(array, (given, options))
-        return function(*given, **options)
+        plain, named = mapped_with_slices(array, (given, options))
+        return function(*plain, **named)
     return None
 
 

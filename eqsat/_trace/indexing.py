@@ -1,6 +1,7 @@
 """NumPy's indexing, to read and to write: slices, integers, new axes, and arrays of positions."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ranges import count_of, sliced, whole_axis
 from eqsat._core.ir.requirements import require_equal
 from eqsat._core.support.errors import EqsatError
+from eqsat._trace import pieces
 from eqsat._trace.operands import converted, integer, tensor
 from eqsat._trace.recording import Checked
 
@@ -54,12 +56,12 @@ def _is_constant(x: Node) -> bool:
 
 
 def indexed(x: Node, key: Any) -> Node:
-    return _indexed(x, key)[0]
+    return _indexed(x, key, pieces.taken)[0]
 
 
 def assigned(x: Node, key: Any, value: Any, kind: reductions.Reduction | None = None) -> Checked:
     """`x` after `x[key] = value`. With a `kind`, each value is merged into its place."""
-    part, arrays = _indexed(x, key)
+    part, arrays = _indexed(x, key, builder.take_ranges)
     new = fitted(value, part)
     if kind and not arrays and part.type.size != 0:
         new = apply(kind.merge, part, new)
@@ -95,7 +97,7 @@ def written_back(x: Node, view: Node, new: Node, kind: reductions.Reduction | No
             case ops.Transpose() as op:
                 new = builder.node(op.inverse, new)
             case ops.Slice(ranges):
-                new = indexing.with_slice(source, dict(enumerate(ranges)), new)
+                new = pieces.replaced(source, dict(enumerate(ranges)), new)
             case ops.Gather(axis):
                 new = indexing.scatter(source, view.operands[1], new, axis, kind)
             case _:
@@ -128,7 +130,9 @@ def is_filler(key: object) -> bool:
     return key is None or key is ...
 
 
-def _indexed(x: Node, key: Any) -> tuple[Node, list[tuple[Node, int]]]:
+def _indexed(
+    x: Node, key: Any, take: Callable[[Node, dict[int, range]], Node]
+) -> tuple[Node, list[tuple[Node, int]]]:
     """With each array of positions, and the size of its axis."""
     keys = _without_masks(x, list(key) if isinstance(key, tuple) else [key])
     fancy = [i for i, k in enumerate(keys) if not (is_filler(k) or isinstance(k, slice))]
@@ -152,7 +156,7 @@ def _indexed(x: Node, key: Any) -> tuple[Node, list[tuple[Node, int]]]:
         else:
             ranges[axis], arrays[len(shape)] = whole_axis(size), positions(k, size)
         shape.append(count_of(ranges[axis]))
-    y = builder.reshape(builder.take_ranges(x, ranges), shape)
+    y = builder.reshape(take(x, ranges), shape)
     if not arrays:
         return y, []
     # Beside an array, an integer counts as one. If a slice parts them, their axes come first.

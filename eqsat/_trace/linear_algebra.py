@@ -10,9 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from eqsat._core.ir import composites, contractions
+from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Node
 from eqsat._core.support.errors import EqsatError
 from eqsat._trace import ufuncs
+from eqsat._trace.indexing import is_view
 from eqsat._trace.operands import dtype_of, integers, promoted, result_type, tensor
 from eqsat._trace.registry import Implementation, Result, composite, primitive
 from eqsat._trace.statistics import statistic
@@ -40,13 +42,16 @@ def _einsum(
         )  # type: ignore[call-overload]
 
     def ours(*given: Any) -> Node:
-        nodes = (tensor(x, dtype_of(own)) for x in given)
-        return ufuncs.product(partial(contractions.einsum, equation), *nodes)
+        nodes = [tensor(x, dtype_of(own)) for x in given]
+        multiply = partial(contractions.einsum, equation)
+        if own.kind == "b" and len(nodes) == 1:  # Its view must not pass through floats.
+            floats = tensor(nodes[0], DType.F32)
+            if is_view(multiply(floats), floats):
+                return multiply(*nodes)
+        return ufuncs.product(multiply, *nodes)
 
-    is_view = len(arrays) == 1
-    y = call_own(
-        numpys, Implementation(ours, Result.VIEW_OR_COPY if is_view else Result.NEW), *arrays
-    )
+    result = Result.VIEW_OR_COPY if len(arrays) == 1 else Result.NEW
+    y = call_own(numpys, Implementation(ours, result), *arrays)
     return y if y.ndim else y[()]
 
 

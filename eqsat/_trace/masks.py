@@ -78,7 +78,9 @@ class Selection(Recorded, np.lib.mixins.NDArrayOperatorsMixin):
             require_all(self._mask.any(), f"the mask selects nothing for {function.__name__}")
             start = dtype_of(self.dtype).extremes[_EXTREMES[function.__name__]]
             options["initial"] = start
-        return function(self._data, axis, where=self._where, **options)
+        y = function(self._data, axis, where=self._where, **options)
+        y._view.array = None  # Its strides need not be those that NumPy gives from a selection.
+        return y
 
     @property
     def _where(self) -> Any:

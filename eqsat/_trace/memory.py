@@ -15,7 +15,7 @@ from eqsat._core.ir import builder, ops
 from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Node
 from eqsat._core.support.errors import EqsatError
-from eqsat._trace.indexing import written_back
+from eqsat._trace.indexing import assigned, indexed, written_back
 from eqsat._trace.operands import tensor
 from eqsat._trace.recording import Value, applied, current
 
@@ -180,6 +180,9 @@ def _viewed(parent: Node, step: Step) -> Node:
 
 
 def _with_view(parent: Node, step: Step, new: Node) -> Node:
+    if step.function is indexed:  # What it reads may come from a piece, and not from the parent.
+        whole: Node = assigned(parent, step.given[0], new).result
+        return whole
     return written_back(parent, _viewed(parent, step), new)
 
 
