@@ -150,6 +150,7 @@ np.ravel_multi_index((i, i), (3, 4)) ;; s[np.triu_indices_from(s, 1)] ;; np.unwr
 np.insert(v, 0, 9) ;; np.insert(a, -1, v[:3], 1) ;; np.insert(a, 3, b, 0) ;; np.r_[0, v, 1:3]
 np.c_[np.ones(3), a] ;; y = np.exp(np.mgrid[:4]); y *= v; y ;; np.linspace(0, v[0], retstep=True)
 y = np.arange(4.0); k = np.where(y > 1)[0]; y[: len(k)] = v[:2]; y
+np.einsum('ij->ji', m) ;; np.einsum('ij->i', m)
 
 special.logsumexp(a, 1, keepdims=True) ;; special.logsumexp(e[1:]) ;; special.softmax(a, axis=0)
 special.log_softmax(a) ;; special.ndtr(e) ;; special.xlogy(a, abs(b)) ;; special.xlog1py(a, abs(b))

@@ -25,15 +25,13 @@ class Place(NamedTuple):
 
 class PlacedError(EqsatError):
     def __init__(self, place: Place, reason: str) -> None:
-        super().__init__(place, reason)
+        code = linecache.getline(*place).strip()
+        quoted = f"\n    {code}" if code else ""
+        super().__init__(f"{place.file}:{place.line}: {reason}{quoted}" if place.file else reason)
         self.place, self.reason = place, reason
 
-    def __str__(self) -> str:
-        file, line = self.place
-        if not file:
-            return self.reason
-        code = linecache.getline(file, line).strip()
-        return f"{file}:{line}: {self.reason}" + (f"\n    {code}" if code else "")
+    def __reduce__(self) -> tuple[type, tuple[Place, str]]:
+        return PlacedError, (self.place, self.reason)
 
 
 def users_line(error: BaseException | None = None) -> Place:
