@@ -24,6 +24,7 @@ from eqsat._core.egraph.terms import (
     widened,
 )
 from eqsat._core.index.access import Access
+from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Axes, Scan
 from eqsat._core.ir.reductions import Reduction
 from eqsat.rules import _states
@@ -83,10 +84,17 @@ def split_scan(x: Tensor, op: Scan, factors: Factors) -> Equation:
     offsets = scan(earlier, op.kind, *AMONG_PARTS).broadcast(split.cut)
     running = apply(merge(op.kind), offsets, scan(parts, op.kind, *WITHIN_PART))
     unpadded = running.reshape(split.padded).slice(split.unpadded).reshape(x.shape)
-    return equal(apply(op, x), carried_as(unpadded, x.dtype))
+    whole = carried_as(unpadded, x.dtype)
+    return equal(apply(op, x), whole, when=stays_in_range(op.kind, x.dtype))
 
 
 identity = computed(Reduction.identity)
+
+
+@computed
+def stays_in_range(kind: Reduction, dtype: DType) -> bool:
+    """A part's product may overflow where the running product has underflowed, and give a NaN."""
+    return kind.is_linear or not kind.rounds(dtype)
 
 
 @computed
