@@ -4,7 +4,7 @@ So a cross-entropy picks each row's logit, and never stores the log-probabilitie
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from eqsat._core.egraph.rule import Equation, Group, Stage, equal
@@ -24,7 +24,8 @@ def gather_before_elementwise(
     op: Elementwise, xs: Tensors, shape: Shape, pick: Gather | GatherAlong, positions: Tensor
 ) -> Iterator[Equation]:
     table = apply(op, *xs)
-    for viewed in (lambda x: x), (lambda x: x.reshape(shape)):
+    views: list[Callable[[Tensor], Tensor]] = [lambda x: x, lambda x: x.reshape(shape)]
+    for viewed in views:
         y = apply(pick, viewed(table), positions)
         picked = (apply(pick, viewed(x), positions) for x in xs)
         yield equal(y, apply(op, *picked), when=thins(table.size, y.size))

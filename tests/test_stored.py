@@ -70,6 +70,17 @@ def test_a_kept_plan_with_open_dimensions_still_runs(backend, searches):
     assert not searches
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_kept_plan_with_scans_and_calls_still_runs(backend):
+    x, picks = np.float32([[3, 1, 2], [0, 5, 4], [1, 1, 7]]), np.array([[2, 0, 0]] * 3)
+    sums, best, picked, added, det = eqsat.load(KEPT / "format5.plan", backend)(x, picks)
+    assert sums.tolist() == [[3, 4, 6], [0, 5, 9], [1, 2, 9]]
+    assert best.tolist() == [[0, 2], [1, 2], [2, 0]]
+    assert picked.tolist() == [[2, 3, 3], [4, 0, 0], [7, 1, 1]]
+    assert added.tolist() == [[6, 1, 5], [9, 5, 4], [9, 1, 8]]
+    np.testing.assert_allclose(det, 87, 1e-6)
+
+
 @pytest.mark.parametrize("line", ["optimize p.plan", "optimize p.plan -o o.onnx", "explain p.plan"])
 def test_a_command_that_needs_a_model_says_so_of_a_plan(cli, saved, line):
     assert "such as a saved plan, and not an ONNX model" in cli(line)[0]

@@ -4,9 +4,9 @@ import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
-from types import CodeType
+from types import CodeType, FunctionType
 
 import ml_dtypes
 import numpy as np
@@ -32,10 +32,10 @@ def constants_in(equation: Equation) -> list[float]:
     mentioned = [x for call in calls for x in call._arguments]
     mentioned += [x for helper in helpers for x in _mentioned(helper)]
     numbers = (x for item in mentioned for x in (item if type(item) is tuple else [item]))
-    return list(dict.fromkeys(x for x in numbers if type(x) in (int, float)))
+    return list(dict.fromkeys(x for x in numbers if type(x) is int or type(x) is float))
 
 
-def _mentioned(function: Callable[..., object]) -> list[object]:
+def _mentioned(function: FunctionType) -> list[object]:
     """Its literals and defaults, and the values of the names that it reads from outside."""
     codes = postorder([function.__code__], _inner)
     found = [x for code in codes for x in code.co_consts] + list(function.__defaults__ or ())
@@ -47,10 +47,10 @@ def _inner(code: CodeType) -> list[CodeType]:
     return [x for x in code.co_consts if isinstance(x, CodeType)]
 
 
-def _callees(function: Callable[..., object]) -> list[Callable[..., object]]:
+def _callees(function: FunctionType) -> list[FunctionType]:
     """Those in its own file."""
     named = (inspect.unwrap(x) for x in _mentioned(function) if inspect.isfunction(x))
-    return [x for x in named if x.__code__.co_filename == function.__code__.co_filename]
+    return [x for x in named if inspect.isfunction(x) and x.__globals__ is function.__globals__]
 
 
 def edge_number(random: Random, constants: Sequence[float], dtype: DType) -> float:

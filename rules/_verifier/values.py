@@ -33,7 +33,8 @@ def tied(generator: Generator, normal: Array, _: DType) -> Array:
 
 def tiny(generator: Generator, normal: Array, dtype: DType) -> Array:
     """Their squares are far below a norm's epsilon, but do not underflow."""
-    return normal * max(generator.choice([1e-3, 1e-8]), ml_dtypes.finfo(dtype.numpy).tiny ** 0.3)
+    least = float(ml_dtypes.finfo(dtype.numpy).tiny) ** 0.3
+    return np.asarray(normal * max(generator.choice([1e-3, 1e-8]), least))
 
 
 def neighbours(generator: Generator, normal: Array, dtype: DType) -> Array:
