@@ -34,7 +34,8 @@ def op_reference() -> str:
         textwrap.fill(", ".join(f"`{name}`" for name in sorted(CONVERTERS)) + ".", 100),
         "",
         "It also runs `If` on a known condition, and any op that ONNX defines by a body of these,",
-        "such as `Attention`. Any other op [passes through](onnx.md#pass-through).",
+        "such as `Attention`. Any other op runs [in onnxruntime](onnx.md#ops-left-to-onnxruntime),",
+        "and [passes through](onnx.md#pass-through) when a model is written back.",
     ]
     return "\n".join(lines) + "\n"
 

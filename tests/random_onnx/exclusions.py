@@ -40,6 +40,10 @@ def refusal(message, stage):
 def refusal_to_write(case, message):
     if _is_invalid_concat(case) and "the rewritten model fails" in message:
         return "an invalid Concat, which passed the checks only while its sizes were open"
+    c = case.choices
+    is_invalid = c.op == "Unsqueeze" and c.opset < 11 and min(c.attributes["axes"], default=0) < 0
+    if is_invalid and "the rewritten model fails" in message:
+        return "an Unsqueeze with negative axes before opset 11, whose rank is inferred wrongly"
     return None
 
 
@@ -99,6 +103,8 @@ def when_run(case):
         return "onnxruntime's mask is all false before opset 12"
     if c.op == "Shrink" and (c.dtype is DType.F64 or (c.dtype.is_integer and c.has_edges)):
         return "onnxruntime shrinks in float32"
+    if c.op == "Shrink" and c.dtype is DType.U64 and (x < get("bias", 0)).any():
+        return "open: a float that its integer type cannot hold"
     if c.op == "Attention" and get("is_causal") and x.shape[-2] == 1 and "keys" in c.outputs:
         return "onnxruntime gives a single query no causal mask"
     if is_pool and _misses_the_image(c, x):

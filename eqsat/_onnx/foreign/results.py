@@ -48,10 +48,13 @@ def results_of(model: Model, inference: Inference, origin: Origin) -> list[Resul
     ]
     if cause or not any(lacks_shape):
         return results
-    tried = _by_trial(model, origin) or [inference.declared(y).complete for y in node.output]
-    for i, (result, guess) in enumerate(zip(results, tried, strict=True)):
+    tried = _by_trial(model, origin)
+    guesses = tried or [inference.declared(y).complete for y in node.output]
+    for i, (result, guess) in enumerate(zip(results, guesses, strict=True)):
         if lacks_shape[i] and isinstance(result, Internal):
-            results[i] = guessed(guess) or result._replace(is_dynamic=not guess)
+            # Of ONNX's own ops we know that no data decides this, so it needs no check.
+            empty = guess if is_proven and tried else None
+            results[i] = guessed(guess) or empty or result._replace(is_dynamic=not guess)
     return results
 
 
