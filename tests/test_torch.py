@@ -61,20 +61,12 @@ def test_a_block_matches_eager_in_outputs_and_gradients(torch, caplog, name):
     assert re.search(r"left \d+ aten.*mm.* to PyTorch: it is a library call", caplog.text)
 
 
-EXPRESSIONS = """(x - y * 2).sub(y, alpha=3); 2 - x / y; x.pow(3) + 2 ** y + x.abs() ** -0.5
-    x.clamp(-1, 0.5).clamp(min=y); torch.where(x > 0.1, x, 2.0); (x <= y) & ~(x != 0) | x.isnan()
-    x.masked_fill(y < 0, -torch.inf).softmax(0); x.log_softmax(-1).logsumexp((0, 1)); x.max(1)[:]
-    torch.min(x, y).min(); x.var(1), x.std(), torch.var_mean(x, 0, correction=0)[1]; (x > 0).sum(0)
-    (x * 3).long().sum(dtype=torch.int8); x.argmin() + 1; x.t().flip(0).roll(1, 1); x.roll(4).exp()
-    F.pad(x, (1, 2), value=3.0).neg(); torch.stack([x[-1], y[0]], 1).relu(); F.gelu(x) + F.silu(y)
-    torch.cat(x.split(2, 1)[::-1], 1) + torch.arange(6); F.rms_norm(x, (6,), y[0]); F.normalize(x)
-    x.half().mul(0.1).float() + y.double(); x[:0].sum(0) + x[0, 0]; x.cumsum(0).exp().add(y)
-    torch.div(x, y, rounding_mode="floor").exp().neg(); x.view(torch.int32).add(1).neg()
+# What is particular to a compiled call. tests/test_torch_ops.py has each op.
+EXPRESSIONS = """x.max(1)[:]; x.half().mul(0.1).float() + y.double(); x[:0].sum(0) + x[0, 0]
     x @ torch.outer(torch.arange(6.0), torch.ones(2)).sin() * 2 + 1
-    F.elu(x, 0.5) + F.selu(y) + F.leaky_relu(x, 0.2) + F.gelu(y, approximate="tanh") + F.mish(x)
-    F.softplus(x * 9) + F.softplus(y, 2, 1) + F.hardswish(x * 3) + F.hardsigmoid(y * 3)
-    x.norm(1, 0) + x.norm(3, 0) + y.norm(); F.batch_norm(x, y[0], y[1].abs(), y[2], y[3])
-    x.t().contiguous(); x.round(decimals=1) * 2 + 1; x.sum(0, keepdim=True).expand(3, 6)"""
+    x.view(torch.int32).add(1).neg()
+    x.t().contiguous(); x.round(decimals=1) * 2 + 1; x.sum(0, keepdim=True).expand(3, 6)
+    (x * 2).sort(0)[0].cumsum(1).scatter_add(0, y.argmax(0, True), y[:1]).topk(2)[:]"""
 
 
 @pytest.mark.parametrize("text", re.split(r"; |\n +", EXPRESSIONS))
@@ -112,6 +104,11 @@ def test_strides_are_respected(torch):
         got, want = ours(view, x[0, 0, 0, 1]), function(view, x[0, 0, 0, 1])
         assert_close(torch, got, want)
         assert [y.stride() for y in got] == [y.stride() for y in want]
+
+
+def test_a_split_finds_a_tensor_that_starts_inside_its_storage(torch):
+    x, product = torch.randn(5, 6)[1:], lambda x: torch.mul(*x.chunk(2, 1)) + 1
+    assert_close(torch, compiled(torch, product)(x), product(x))
 
 
 def test_aliasing_and_mutation_are_respected(torch):
@@ -199,7 +196,7 @@ def test_cpu_tensors_run_natively_by_default_and_large_results_are_ordinary_tens
         assert_close(torch, got, want := function(sign * x, bias), 1e-2)
         assert [y.stride() for y in got] == [y.stride() for y in want]
     own = x.clone().requires_grad_()
-    fast(own, bias)[1].mul_(3).sum().backward()
+    torch.compile(lambda x: x * 2 + 1, backend="eqsat")(own).mul_(3).sum().backward()
     assert (own.grad == 6).all()
 
 

@@ -69,6 +69,23 @@ def cases(text):
     return pytest.mark.parametrize("text", re.split(r"; |\n +", text))
 
 
+@cases("""(x - y * 2).sub(y, alpha=3); 2 - x / y; x.pow(3) + 2 ** y + x.abs() ** -0.5
+    x.clamp(-1, 0.5).clamp(min=y); torch.where(x > 0.1, x, 2.0); (x <= y) & ~(x != 0) | x.isnan()
+    x.masked_fill(y < 0, -torch.inf).softmax(0); x.log_softmax(-1).logsumexp((0, 1))
+    torch.min(x, y).min(); x.var(1), x.std(), torch.var_mean(x, 0, correction=0)[1]; (x > 0).sum(0)
+    (x * 3).long().sum(dtype=torch.int8); x.argmin() + 1; x.t().flip(0).roll(1, 1); x.roll(4).exp()
+    F.pad(x, (1, 2), value=3.0).neg(); torch.stack([x[-1], y[0]], 1).relu(); F.gelu(x) + F.silu(y)
+    torch.cat(x.split(2, 1)[::-1], 1) + torch.arange(6); F.rms_norm(x, (6,), y[0]); F.normalize(x)
+    F.elu(x, 0.5) + F.selu(y) + F.leaky_relu(x, 0.2) + F.gelu(y, approximate="tanh") + F.mish(x)
+    F.softplus(x * 9) + F.softplus(y, 2, 1) + F.hardswish(x * 3) + F.hardsigmoid(y * 3)
+    x.norm(1, 0) + x.norm(3, 0) + y.norm(); F.batch_norm(x, y[0], y[1].abs(), y[2], y[3])
+    x.log().sign()""")
+def test_an_expression_matches_eager(torch, text):
+    function = eval(f"lambda x, y: [{text}]", {"torch": torch, "F": torch.nn.functional})
+    inputs = [torch.randn(4, 6), torch.randn(4, 6)]
+    assert_close(torch, interpreted(torch, function, inputs)[1], function(*inputs))
+
+
 @cases("""F.max_pool2d(x, 3, 2, 1, return_indices=True); F.max_pool2d(x[0], 2, ceil_mode=True)
     F.max_pool2d(x.relu(), (2, 3), (3, 1), (1, 0), (3, 2), True, True); F.max_pool1d(x[0], 3, 2)
     F.max_pool2d(x.masked_fill(x < 1, -torch.inf), 3, 1, 1, 2, return_indices=True)

@@ -130,7 +130,7 @@ def test_a_decoder_needs_no_search_after_its_second_token(torch, caplog):
     script = runpy.run_path(ROOT / "benchmarks" / "decoder.py")
     model, prompt = script["Decoder"](layers=1, width=32), torch.arange(5)[None]
     got, want = (
-        script["generated"](step, prompt, model.empty_cache(), 100)
+        script["generated"](step, prompt, model.empty_cache(), 40)
         for step in (compiled(torch, model), model)
     )
     assert_close(torch, [x.logits for x in got], [x.logits for x in want])

@@ -1,6 +1,7 @@
 """The ops that are rewritten in PyTorch's terms, before eqsat sees a graph."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from eqsat._torch.losses import loss_decompositions
 # PyTorch spells these in ops that we have. What other front ends have too is in `layers`.
 _DECOMPOSED = """gelu_backward silu_backward sigmoid_backward tanh_backward threshold_backward
     leaky_relu_backward elu_backward hardtanh hardtanh_backward softplus_backward glu masked_fill
-    addcmul addcdiv lerp stack split split_with_sizes unbind _softmax_backward_data
+    addcmul addcdiv lerp stack split unbind _softmax_backward_data
     native_layer_norm_backward native_group_norm_backward
     _fused_rms_norm_backward native_dropout_backward upsample_nearest2d pixel_shuffle
     native_batch_norm_backward _safe_softmax"""
@@ -32,6 +33,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     ):
         table[norm] = partial(_in_mixed_precision, norm)
     table |= dict(foreach_decompositions()) | early_decompositions()
+    table[aten.split_with_sizes.default] = _slices
     norm = aten.linalg_vector_norm.default
     return table | {norm: partial(_unless_l1_or_l2, get_decompositions([norm])[norm])}
 
@@ -44,6 +46,12 @@ def early_decompositions() -> dict[Any, Callable[..., Any]]:
     aten = torch.ops.aten
     ops = aten._log_softmax, aten._log_softmax_backward_data, aten.detach
     return loss_decompositions() | get_decompositions(ops)  # type: ignore[no-any-return]
+
+
+def _slices(x: Any, sizes: Sequence[int], dim: int = 0) -> list[Any]:
+    """PyTorch's own takes strided views at the offset that `x` had in its storage when traced."""
+    starts = itertools.accumulate(sizes, initial=0)
+    return [x.narrow(dim, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 
 def _unless_l1_or_l2(

@@ -45,7 +45,8 @@ def _is_image(x: Node) -> bool:
 
 def _transposed(x: Node, perm: Sequence[int]) -> Node:
     if isinstance(x.op, ops.Transpose):
-        x, perm = x.operands[0], [x.op.perm[axis] for axis in perm]
+        perm = [x.op.perm[axis] for axis in perm]
+        (x,) = x.operands
     return x if list(perm) == sorted(perm) else builder.transpose(x, perm)
 
 
