@@ -21,6 +21,7 @@ from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ranges import whole_axis
 from eqsat._core.ir.reductions import ARGMAX, MAX, SUM
 from eqsat._core.ir.windows import Slide, windows_of
+from eqsat._core.support.errors import NotModelledError
 from eqsat._core.support.integers import ceil_div
 
 MAX_GATHERED_WINDOWS = 4  # Where more cover an element, it is less work to scatter a maximum.
@@ -202,6 +203,8 @@ def _average_pool_backward(
 
 def _even_kernel(lengths: Shape, stops: Shape) -> list[int] | None:
     """Of an adaptive pool whose windows tile the image."""
+    if 0 in (*lengths, *stops):
+        raise NotModelledError("it pools nothing")
     pairs = list(zip(lengths, stops, strict=True))
     return [length // n for length, n in pairs] if all(divides(n, m) for m, n in pairs) else None
 
