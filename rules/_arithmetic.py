@@ -32,7 +32,9 @@ def small_power(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
     def power(base: Tensor, exponent: float) -> Tensor:
         return apply("pow", base, having(like(base, exponent), UNMASKED))  # So it matches in turn.
 
-    base = x + having(like(x, 0), UNMASKED)  # The root of -0.0 is -0.0, but its power is 0.0.
+    # The roots of -0.0 and -inf are -0.0 and NaN, but their powers are 0.0 and inf.
+    zero, infinity = (having(like(x, value), UNMASKED) for value in (0, math.inf))
+    base = apply("where", apply("equal", apply("abs", x), infinity), infinity, x + zero)
     root, half = apply("sqrt", base), power(x, e / 2)
     yield equal(y, x, when=e == 1)
     yield equal(y, root, when=[is_small, e == 0.5])
