@@ -202,6 +202,13 @@ def test_a_run_checks_each_shape_that_was_not_proven(backend):
     np.testing.assert_array_equal(program(x, np.int64([2, 3]))[0], -x.reshape(2, 3))
 
 
+def test_a_product_of_empty_matrices_is_zero():
+    body = "m (uint8[2,0] a, int8[0,4] b) => (int32[2,4] y) { y = MatMulInteger(a, b) }"
+    for backend in "numpy", FASTEST:
+        program = eqsat.compile(mixed(body), backend, effort="quick")
+        assert not program(np.empty((2, 0), np.uint8), np.empty((0, 4), np.int8))[0].any()
+
+
 def test_a_guessed_shape_is_not_folded_where_no_run_would_check_it():
     """Its first branch is one that we refuse, and that onnxruntime runs."""
     model = mixed("""m (float[1,1,2] x, bool c) => (int64 y) {

@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,17 +82,21 @@ class Session:
         binding = self._binding(operands)
         for name, y in zip(self._output_names, results, strict=True):
             binding.bind_output(name, *_described(y))
+        # A product of empty matrices leaves its result as it finds it.
+        cleared = results if any(x.size == 0 for x in operands) else ()
 
         def run() -> None:
+            for y in cleared:
+                y.fill(0)
             try:
                 self._session.run_with_iobinding(binding)
             except Exception as error:  # It does not say plainly that a result did not fit.
-                self.require_types(self.run(operands), list(map(_type_of, results)))
+                self._require_types(self.run(operands), map(_type_of, results))
                 raise self._explained("run", error) from None
 
         return run
 
-    def require_types(self, results: Sequence[Array | None], types: Sequence[TensorType]) -> None:
+    def _require_types(self, results: Sequence[Array | None], types: Iterable[TensorType]) -> None:
         for name, got, planned in zip(self._output_names, results, types, strict=True):
             if (found := None if got is None else _type_of(got)) != planned:
                 raise OnnxruntimeError(
@@ -132,9 +136,9 @@ def _copied(value: Any) -> Array | None:
 def run_model(
     name: str, model: Array, operands: Sequence[Array], types: Sequence[TensorType]
 ) -> list[Array]:
-    session = session_of(name, model, 1)
-    session.require_types(results := session.run(operands), types)
-    return [y for y in results if y is not None]
+    results = [np.empty(each.shape, each.dtype.numpy) for each in types]
+    session_of(name, model, 1).bound([np.asarray(x, order="C") for x in operands], results)()
+    return results
 
 
 _sessions: dict[tuple[int, int], Session] = {}  # By the `id` of a model, and the threads.
