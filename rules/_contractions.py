@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from eqsat._core.egraph.analysis import SPAN, ProductSpan
+from eqsat._core.egraph.analysis import THIN
 from eqsat._core.egraph.rule import Equation, Group, Mark, Stage, equal
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, apply, carried_as, having, matmul, widened
@@ -20,8 +20,8 @@ rule = Group("matmul", Stage.GROW)
 
 
 @rule(Mark.FINITE)
-def matmul_as_sum(op: MatMul, a: Tensor, b: Tensor, span: ProductSpan) -> Equation:
-    """Only the graph's own products, and only thin ones: the library always wins with the rest."""
+def matmul_as_sum(op: MatMul, a: Tensor, b: Tensor) -> Equation:
+    """With any other product the library wins, and the e-graph would only grow."""
     y = apply(op, a, b)
     cube = cube_of(op, a.shape, b.shape)
     left, right = (
@@ -29,7 +29,7 @@ def matmul_as_sum(op: MatMul, a: Tensor, b: Tensor, span: ProductSpan) -> Equati
         for x, side in ((a, cube.left), (b, cube.right))
     )
     total = (left * right).reduce(SUM, cube.depth).reshape(y.shape)
-    return equal(having(y, SPAN, span), carried_as(total, y.dtype))
+    return equal(having(y, THIN), carried_as(total, y.dtype))
 
 
 @rule(Mark.FINITE)
@@ -68,9 +68,7 @@ class Stacks(NamedTuple):
 
 
 @computed
-def cube_of(op: MatMul, a: Shape, b: Shape) -> Cube | None:
-    if not op.is_thin(a, b):
-        return None
+def cube_of(op: MatMul, a: Shape, b: Shape) -> Cube:
     (m, k, n), rank = op.sides(a, b), len(a)
     kept, swapped = tuple(range(rank)), (*range(rank - 2), rank - 1, rank - 2)
     stack = tuple(q if p == 1 else p for p, q in zip(a[:-2], b[:-2], strict=True))

@@ -199,8 +199,9 @@ def _few(cuts: Iterable[Cut], buffers: Buffers, best_kept: int) -> list[Cut]:
     """The best few, the best with few reads, and the best for each longest reduction.
 
     The score knows nothing of parallelism, so it is the cost model that must choose the length.
-    Nor does it know which matrix products other values read, so some of each stay. It counts
-    bytes, which matter little in a small kernel, so the least work and the most fused stay too.
+    Nor does it know which matrix products other values read, or which layout of a constant suits
+    the vectors, so some of each stay. It counts bytes, which matter little in a small kernel, so
+    the least work and the most fused stay too.
     """
 
     def most_fused(cut: Cut) -> tuple[int, int]:
@@ -210,16 +211,20 @@ def _few(cuts: Iterable[Cut], buffers: Buffers, best_kept: int) -> list[Cut]:
     by_length: dict[int, Cut] = {}
     by_reads: dict[int, Cut] = {}
     by_products: dict[frozenset[Buffer], Cut] = {}
+    by_constants: dict[frozenset[Buffer], Cut] = {}
     for cut in ranked:
         by_products.setdefault(
             frozenset(r.buffer for r in cut.reads if r.buffer in buffers.products), cut
         )
+        if constants := frozenset(r.buffer for r in cut.reads if r.buffer in buffers.constants):
+            by_constants.setdefault(constants, cut)
         by_length.setdefault(max((magnitude(r.columns) for r in cut.reductions), default=0), cut)
         by_reads.setdefault(len(cut.reads), cut)
     fewest = (by_reads[count] for count in sorted(by_reads)[:READ_COUNTS_KEPT])
     sources = itertools.islice(by_products.values(), PRODUCTS_KEPT)
     kept = [*ranked[:best_kept], *by_length.values(), *fewest, *sources]
     if best_kept > 1 and len(ranked) > best_kept:
+        kept += itertools.islice(by_constants.values(), best_kept)
         kept += [min(ranked, key=lambda cut: cut.work), min(ranked, key=most_fused)]
     return list({cut.scalar: cut for cut in kept}.values())
 

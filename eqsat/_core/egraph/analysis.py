@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from eqsat._core.index.proofs import at_least
 from eqsat._core.ir import ops
 from eqsat._core.ir.graph import Graph, Node
 
@@ -13,6 +14,7 @@ HEREDITARY = (CONSTANT, UNMASKED)  # An op has these if all its operands have.
 IN_ROWS = "InRows"  # It is worth storing in a layout, because a reduction nearby has such rows.
 COMPOSED = "Composed"  # It is a strided view that several ops, or a gather, came down to.
 SPAN = "Span"  # It holds the graph's matrix products from one number to another.
+THIN = "IsThin"  # It is one of the graph's matrix products, which a kernel might do as well.
 
 LONGEST_CHAIN = 16
 
@@ -34,8 +36,12 @@ class Fact(NamedTuple):
 
 
 def facts(graph: Graph) -> Iterator[Fact]:
-    masked = masked_in(graph)
+    masked, varying = masked_in(graph), set[Node]()
     for number, node in enumerate(graph.nodes):
+        if ops.varies(node.op) or not varying.isdisjoint(node.operands):
+            varying.add(node)
+        if _is_thin(node, varying):
+            yield Fact(THIN, (), node)
         if node not in masked:
             yield Fact(UNMASKED, (), node)
         if isinstance(node.op, ops.Constant | ops.Fill | ops.Iota):
@@ -43,6 +49,15 @@ def facts(graph: Graph) -> Iterator[Fact]:
         if isinstance(node.op, ops.MatMul):
             yield Fact(SPAN, (ProductSpan(number, number),), node)
     yield from (Fact(chain(terms), (), node) for node, terms in _chains(graph).items())
+
+
+def _is_thin(node: Node, varying: set[Node]) -> bool:
+    """Few rows are no reason where they meet constant weights, which are packed just for that."""
+    if not isinstance(node.op, ops.MatMul):
+        return False
+    a, b = node.operands
+    has_few_rows = at_least(ops.THIN_SIDE, node.shape[-2]) and b in varying
+    return has_few_rows or node.op.is_narrow(a.shape, b.shape)
 
 
 def masked_in(graph: Graph) -> set[Node]:

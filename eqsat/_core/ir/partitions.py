@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from eqsat._core.egraph.analysis import masked_in
-from eqsat._core.index.proofs import at_least
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.graph import Graph, Node
@@ -174,11 +173,8 @@ def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Nod
 
 
 def _is_library_call(node: Node) -> bool:
-    """A thin product may fuse instead, unless it is a network's layer."""
     if isinstance(node.op, ops.MatMul):
-        a, b = (x.shape for x in node.operands)
-        _, depth, columns = node.op.sides(a, b)
-        return not (at_least(ops.THIN_DEPTH, depth) or at_least(ops.THIN_SIDE, columns))
+        return not node.op.is_narrow(*(x.shape for x in node.operands))
     return isinstance(node.op, ops.Convolution | ops.Opaque | ops.LibraryOp)
 
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from eqsat._core.ir.dtypes import TensorType
 from eqsat._core.ir.ops.base import Axes, Op, Perm, Ranges, Runs, broadcast_shape, resized
 from eqsat._core.ir.ops.elementwise import Cast, Map
-from eqsat._core.ir.ops.merging import THIN_DEPTH, THIN_SIDE, Convolution, MatMul, Reduce, Scan
+from eqsat._core.ir.ops.merging import THIN_SIDE, Convolution, MatMul, Reduce, Scan
 from eqsat._core.ir.ops.selection import Gather, GatherAlong, Scatter, Sort, check_positions
 from eqsat._core.ir.ops.sources import Constant, Fill, Input, Iota, Sizes, holds_mask
 from eqsat._core.ir.ops.views import (
@@ -28,7 +28,6 @@ from eqsat._core.ir.ops.whole import Foreign, Opaque, Rowwise
 
 __all__ = [
     "OPS",
-    "THIN_DEPTH",
     "THIN_SIDE",
     "Axes",
     "Broadcast",

@@ -108,10 +108,10 @@ class MatMul(Op):
         """The rows, the depth and the columns."""
         return a[-2 + self.transpose_a], a[-1 - self.transpose_a], b[-1 - self.transpose_b]
 
-    def is_thin(self, a: Shape, b: Shape) -> bool:
-        """Whether it does so little for each value that it moves that a kernel might beat BLAS."""
-        m, k, n = self.sides(a, b)
-        return at_least(THIN_SIDE, m) or at_least(THIN_SIDE, n) or at_least(THIN_DEPTH, k)
+    def is_narrow(self, a: Shape, b: Shape) -> bool:
+        """Whether it has so few columns, or so little depth, that a kernel might beat BLAS."""
+        _, depth, columns = self.sides(a, b)
+        return at_least(THIN_SIDE, columns) or at_least(THIN_DEPTH, depth)
 
     def transposed(self, a: Array, b: Array) -> tuple[Array, Array]:
         return a.mT if self.transpose_a else a, b.mT if self.transpose_b else b
