@@ -131,7 +131,7 @@ def _specialised(function: Callable[..., Any], arguments: list[Any], planner: Pl
     except Exception as error:  # Such as an op whose shape the data decides.
         _log.info("left a whole graph to PyTorch: it has no fixed shapes (%s)", described(error))
         return lambda given: function(*given)
-    forward = Partitioned(static, {}, planner).at({})
+    forward = Partitioned(static, {}, planner, is_static=True).at({})
     if len(places) == len(arguments):
         return forward
     return lambda given: forward([given[i] for i in places])

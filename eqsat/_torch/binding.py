@@ -30,22 +30,26 @@ _log = logging.getLogger("eqsat")
 class Partitioned:
     """Its forward function takes a function for each region and some sizes, then the arguments.
 
-    The values of the symbols in `binding` serve to find what eqsat can take.
+    The values of the symbols in `binding` serve to find what eqsat can take. A graph that
+    `is_static` is only called on tensors with the strides that it was traced with.
     """
 
-    def __init__(self, module: Any, binding: Binding, planner: Planner) -> None:
+    def __init__(
+        self, module: Any, binding: Binding, planner: Planner, is_static: bool = False
+    ) -> None:
         module = torch.fx.GraphModule(module, copy.deepcopy(module.graph))
         self._sizes = _hoist_sizes(module.graph, binding)
         module, left = partitioned(module, binding)
         self._regions = []
         places = {node: i for i, node in enumerate(module.graph.nodes)}
         reuses = {call: tuple(reusable(call, places)) for call in filter(is_region, places)}
+        cold = set(filter(only_updates, reuses))
+        trim_overhead(module.graph, is_static)
         for call, pairs in reuses.items():
             region = module.get_submodule(call.target)
-            plans = RegionPlans(region.graph, binding, planner, pairs, only_updates(call))
+            plans = RegionPlans(region.graph, binding, planner, pairs, call in cold)
             self._regions.append(_BoundRegions(region, plans))
             _call_an_argument(call, plans.device)
-        trim_overhead(module.graph)
         module.graph.set_codegen(_BoxedCodeGen())
         module.recompile()
         self._forward = module.forward

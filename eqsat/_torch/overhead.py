@@ -1,12 +1,14 @@
 """Trims the Python around the ops that PyTorch keeps. Most of them are views around a product."""
 
-from collections.abc import Hashable
+import operator
 from typing import Any
 
 import torch
 
 from eqsat._torch.aten import name_of
+from eqsat._torch.grouping import is_mutation
 from eqsat._torch.layouts import Layout
+from eqsat._torch.regions import is_region, is_view
 
 _ATEN = torch.ops.aten
 # These parse their arguments several times as fast as the ops' own objects do.
@@ -23,30 +25,52 @@ _BINDINGS = {
 _REARRANGEMENTS = ("view", "_unsafe_view", "t", "transpose", "permute", "alias", "detach")
 
 
-def trim_overhead(graph: Any) -> None:
-    """What the graph returns stays as it is, since autograd tells such tensors apart."""
-    made: dict[Hashable, Any] = {}
-    for node in list(graph.nodes):
-        if (key := _view_key(node)) and all(user.op != "output" for user in node.users):
-            node.replace_all_uses_with(made.setdefault(key, _earliest_equal(node)))
-    for node in reversed(list(graph.nodes)):
-        if name_of(node) in _REARRANGEMENTS and not node.users:
-            graph.erase_node(node)
-        elif node.target in _BINDINGS:
-            node.target = _BINDINGS[node.target]
+# The same memory in another shape and strides. It skips the dispatcher, and autograd sees no view.
+reinterpreted = torch._C._dynamo.guards._reinterpret_tensor
 
 
-def _view_key(node: Any) -> Hashable:
-    if name_of(node) not in _REARRANGEMENTS or node.target is _ATEN.view.dtype:
-        return None
-    return node.target, node.args[0], repr(node.args[1:]), repr(node.kwargs)
+def trim_overhead(graph: Any, is_static: bool) -> None:
+    """The inputs of a graph that `is_static` have just the strides that it was traced with."""
+    if is_static:
+        _collapse_views(graph)
+    for node in graph.nodes:
+        node.target = _BINDINGS.get(node.target, node.target)
 
 
-def _earliest_equal(node: Any) -> Any:
-    """Views that end in the layout with which they began have moved nothing."""
-    found, layout = node, Layout.of(node.meta["val"])
-    if layout.is_known and layout.is_packed(layout.order):
-        while _view_key(node):
-            node = node.args[0]
-            found = node if Layout.of(node.meta["val"]) == layout else found
-    return found
+def _collapse_views(graph: Any) -> None:
+    """A chain of views becomes one call, or none.
+
+    What the graph may return stays a true view, so that autograd learns of a change to its base.
+    """
+    made: dict[tuple[Any, Layout], Any] = {}
+    views = list(filter(_rearranges, graph.nodes))
+    for view in (view for view in views if _has_certain_strides(_base(view))):
+        base, layout = key = _base(view), Layout.of(view.meta["val"])
+        for user in list(view.users):
+            if user.op == "output" or is_view(user) or is_mutation(user):
+                continue
+            if layout != Layout.of(base.meta["val"]) and key not in made:
+                with graph.inserting_before(view):
+                    made[key] = graph.call_function(reinterpreted, (base, *layout[1:]))
+            user.replace_input_with(view, made.get(key, base))
+    for view in reversed(views):
+        if not view.users:
+            graph.erase_node(view)
+
+
+def _has_certain_strides(node: Any) -> bool:
+    """Another library call may give other strides than were foreseen."""
+    is_result = node.target is operator.getitem and is_region(node.args[0])
+    is_ours = is_result or node.op == "placeholder" or name_of(node) in ("mm", "addmm")
+    x: Any = node.meta.get("val")
+    return (
+        is_ours and x.layout is torch.strided and (x.is_cpu or x.is_cuda) and Layout.of(x).is_known
+    )
+
+
+def _rearranges(node: Any) -> bool:
+    return name_of(node) in _REARRANGEMENTS and node.target is not _ATEN.view.dtype
+
+
+def _base(node: Any) -> Any:
+    return _base(node.args[0]) if _rearranges(node) else node

@@ -10,12 +10,14 @@ from eqsat import _arrays
 from eqsat._core.cpu.schedule import MIN_STREAMED_BYTES
 from eqsat._core.ir.dtypes import Array
 from eqsat._torch.layouts import Layout
+from eqsat._torch.overhead import reinterpreted
 from eqsat._torch.planning import RegionPlans
 from eqsat._torch.symbols import Binding
 from eqsat.runtime.cpu.executor import CpuExecutor
 
 _Maker: TypeAlias = Callable[[Sequence[Any]], Any]  # Of a result, given the operands.
-_empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # It skips the dispatcher.
+_guards = torch._C._dynamo.guards  # It also makes tensors without the dispatcher.
+_address = torch.Tensor.data_ptr
 
 
 class Region:
@@ -47,8 +49,8 @@ class Region:
         for is_valid in outputs[len(self._results) :]:
             if is_valid.is_cuda:  # As PyTorch's own kernels do, so that the host need not wait.
                 torch._assert_async(is_valid, "an index is out of range, or a divisor is 0")
-            elif not is_valid:
-                return self._in_pytorch(*tensors)  # Which raises the error that it should.
+            elif not is_valid:  # PyTorch then raises the error that it should.
+                return tuple(map(_conformed, self._in_pytorch(*tensors), self._results))
         return tuple(map(_laid_out, outputs, self._results, self._plans.orders))
 
     def _by_address(self, executor: CpuExecutor, in_place: Mapping[int, int]) -> Callable[..., Any]:
@@ -56,32 +58,39 @@ class Region:
 
         `in_place` has, for some results, the input that each is written into.
         """
-        expected = [(x.strides, x.dtype, x.shape, x.describes) for x in self._layouts]
-        is_static = not self._plans.symbols  # Else the shapes come from our own arithmetic.
         makers = list(map(_tensor_maker, self._results, executor.makers))
         for result, place in in_place.items():
             makers[result] = _tensor_taker(self._results[result], place, self._layouts[place])
         if is_guarded := len(executor.makers) > len(makers):
             makers.append(lambda _: torch.empty((), dtype=torch.bool, device="cpu"))
-        first, address_of = [0] if self._carrier else [], _arrays.address_of
+        first, check = [0] if self._carrier else [], _LayoutCheck(self._layouts)
 
         def run(*tensors: Any) -> Any:
-            addresses = first.copy()
-            for x, (strides, dtype, shape, describes) in zip(tensors, expected, strict=True):
-                fits = (
-                    x.stride() == strides and x.dtype is dtype and (is_static or x.shape == shape)
-                )
-                if not ((fits or describes(x)) and (address := address_of(x))):
-                    return self._by_dlpack(*tensors)
-                addresses.append(address)
-            outputs = []
-            for make in makers:
-                outputs.append(y := make(tensors))
-                addresses.append(y.data_ptr())
-            executor.at(addresses)
+            if not check(tensors) or 0 in (addresses := list(map(_address, tensors))):
+                return self._by_dlpack(*tensors)
+            outputs = [make(tensors) for make in makers]
+            executor.at([*first, *addresses, *map(_address, outputs)])
             return self._by_dlpack(*tensors) if is_guarded and not outputs.pop() else outputs
 
         return run
+
+
+class _LayoutCheck:
+    """Dynamo's native guards recognise tensors that are just like the last ones to pass."""
+
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self._layouts = layouts
+        self._known: Any = None
+
+    def __call__(self, tensors: Sequence[Any]) -> bool:
+        if self._known is not None and self._known.check(*tensors):
+            return True
+        pairs = zip(self._layouts, tensors, strict=True)
+        if fits := all(layout.describes(x) and _arrays.address_of(x) for layout, x in pairs):
+            self._known = _guards.TensorGuards(
+                *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            )
+        return fits
 
 
 def _conformed(x: Any, layout: Layout) -> Any:
@@ -104,11 +113,11 @@ def _tensor_maker(layout: Layout, make: Callable[[], Array]) -> _Maker:
     """A large tensor lies in eqsat's memory, whose pages are mapped already."""
     dtype, shape, strides = layout
     if layout.span * dtype.itemsize < MIN_STREAMED_BYTES:
-        return lambda _: _empty_strided_cpu(shape, strides, dtype)
-    return lambda _: torch.frombuffer(make().base, dtype=dtype).as_strided_(shape, strides)
+        return lambda _: _guards._empty_strided_cpu(shape, strides, dtype)
+    return lambda _: reinterpreted(torch.frombuffer(make().base, dtype=dtype), shape, strides)
 
 
 def _tensor_taker(layout: Layout, place: int, old: Layout) -> _Maker:
     if layout == old:
         return operator.itemgetter(place)
-    return lambda tensors: tensors[place].as_strided_(layout.shape, layout.strides)
+    return lambda tensors: reinterpreted(tensors[place], layout.shape, layout.strides)
