@@ -63,6 +63,13 @@ def test_memory_is_reused_only_once_it_has_been_read(torch, overwritten):
 
 
 @on_cpu
+def test_an_input_that_has_come_to_overlap_another_is_not_updated_in_place(torch):
+    ours, x = compiled(torch, lambda a, b: a.add_(b.flip(0))), torch.arange(200.0)
+    ours(x[1:].clone(), x[:-1].clone())
+    assert ours(x[1:], x[:-1]).tolist() == [199] * 199
+
+
+@on_cpu
 def test_cross_entropy_reads_its_logits_in_one_kernel_and_checks_its_targets(torch, caplog):
     caplog.set_level(logging.DEBUG, "eqsat")
     x, targets = torch.randn(64, 200, requires_grad=True), torch.randint(200, (64,))

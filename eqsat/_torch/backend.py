@@ -19,6 +19,7 @@ from eqsat._torch.binding import MAX_BINDINGS, Boxed, Partitioned
 from eqsat._torch.channels_last import ChannelsLast, has_convolutions
 from eqsat._torch.decompositions import decompositions, early_decompositions
 from eqsat._torch.planning import Planner
+from eqsat._torch.reuse import overlap_test
 from eqsat._torch.symbols import Binder
 from eqsat.runtime._backends import host_backend
 
@@ -132,6 +133,12 @@ def _specialised(function: Callable[..., Any], arguments: list[Any], planner: Pl
         _log.info("left a whole graph to PyTorch: it has no fixed shapes (%s)", described(error))
         return lambda given: function(*given)
     forward = Partitioned(static, {}, planner, is_static=True).at({})
+    if overlaps := overlap_test(static.graph):
+        in_place = forward
+
+        def forward(given: list[Any]) -> Any:
+            return static(*given) if overlaps(given) else in_place(given)
+
     if len(places) == len(arguments):
         return forward
     return lambda given: forward([given[i] for i in places])

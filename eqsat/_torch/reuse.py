@@ -4,7 +4,7 @@ Writing where it has just read, a kernel need not fetch the lines that it stores
 """
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -35,6 +35,32 @@ def only_updates(call: Any) -> bool:
     """Whether all that it gives is new values for the graph's inputs."""
     users = (user for result in call.users for user in result.users)
     return all(user.target is torch.ops.aten.copy_.default for user in users)
+
+
+def overlap_test(graph: Any) -> Callable[[Sequence[Any]], bool] | None:
+    """Tells whether an input that the graph updates shares memory with another.
+
+    Dynamo does not guard against that, and a write in place would then change both too early.
+    """
+    holders = graph.find_nodes(op="placeholder")
+    copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    written, examples = {copy.args[0] for copy in copies}, (x.meta["val"] for x in holders)
+    if not written or any(x.meta["val"].device.type != "cpu" for x in written):
+        return None
+    sizes = [Layout.of(x).span * x.itemsize for x in examples]
+    are_written = [x in written for x in holders]
+
+    def overlaps(tensors: Sequence[Any]) -> bool:
+        end = written_end = 0
+        starts = map(torch.Tensor.data_ptr, tensors)
+        for start, size, is_written in sorted(zip(starts, sizes, are_written, strict=True)):
+            if size and start < (end if is_written else written_end):
+                return True
+            end = max(end, start + size)
+            written_end = start + size if is_written and size else written_end
+        return False
+
+    return overlaps
 
 
 def _updated(result: Any, call: Any) -> Any:
