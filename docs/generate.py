@@ -1,5 +1,10 @@
-"""Writes the reference pages that come from the code: python docs/generate.py"""
+"""Writes the reference pages that come from the code: python docs/generate.py
 
+With `--prove [RULE...]` it first proves those rules, or all, for the table of their standings.
+"""
+
+import csv
+import sys
 import textwrap
 from pathlib import Path
 
@@ -8,20 +13,45 @@ from eqsat.rules._catalog import RULES, groups_of
 from eqsat.rules._printing import as_record
 
 DOCS = Path(__file__).parent
+STANDINGS = DOCS / "standings.csv"
+
+
+def standings() -> dict[str, list[str]]:
+    """For each rule: its standing, the kind of its proof or why there is none, and the bounds."""
+    with STANDINGS.open(encoding="utf-8", newline="") as file:
+        return {name: row for name, *row in csv.reader(file)}
+
+
+def write_standings(names: list[str]) -> None:
+    from eqsat.rules._prover.proofs import prove
+
+    known = standings()
+    for rule in RULES:
+        if not names or rule.name in names or rule.name not in known:
+            proof = prove(rule)
+            known[rule.name] = [proof.standing, proof.summary, proof.bounds]
+            print(f"{rule.name}: {proof}", flush=True)
+    with STANDINGS.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([x.name, *known[x.name]] for x in RULES)
 
 
 def rule_reference() -> str:
+    known = standings()
     lines = [
         "# Rule reference",
         "",
         "Generated from the rules by `python docs/generate.py`; `eqsat rules` prints the same.",
-        "The marks are explained in [numerics](numerics.md).",
+        "The marks are explained in [numerics](numerics.md),",
+        "and the standings in [proofs](proofs.md).",
     ]
     for group in groups_of(RULES):
         lines += ["", f"## {group}"]
         for record in (as_record(rule) for rule in RULES if rule.group == group):
             lines += ["", f"**`{record['name']}`**, {record['mark']}. {record['note']}".strip()]
             lines += ["", "```", record["equation"], "```"]
+            standing, summary, bounds = known.get(record["name"], ["sampled", "not tried", ""])
+            said = f"Proved {summary}; {bounds}." if bounds else f"Only {standing}: {summary}."
+            lines += ["", said]
     return "\n".join(lines) + "\n"
 
 
@@ -45,5 +75,7 @@ def pages() -> dict[Path, str]:
 
 
 if __name__ == "__main__":
+    if sys.argv[1:2] == ["--prove"]:
+        write_standings(sys.argv[2:])
     for path, text in pages().items():
         path.write_text(text, encoding="utf-8")

@@ -230,12 +230,15 @@ def verify(
     rules: RuleFiles = None,
     examples: Annotated[int, typer.Option(metavar="N", min=1, help="For each check.")] = 100,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed draws the same.")] = 0,
+    prove: Annotated[
+        bool, typer.Option("--prove", help="Also prove what z3 can. It needs the extra prove.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Check rules on random instances, and exit with 1 if any fails."""
     from eqsat._cli import verifying
 
-    verifying.verify(names or [], rules or [], examples, seed, as_json)
+    verifying.verify(names or [], rules or [], examples, seed, as_json, prove)
 
 
 @app.command()

@@ -1,9 +1,11 @@
 """The commands that list rules and verify them."""
 
+import importlib.util
 import json
 import tempfile
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.support.errors import EqsatError
 from eqsat.rules._catalog import CHECKS, all_rules, require_known
 from eqsat.rules._printing import as_record
+from eqsat.rules._prover.standing import LAWS, SMALL_SIZES, Proof, Standing
 from eqsat.rules._verifier.checks import Outcome, check_audit, check_rule, check_simplifier
 from eqsat.rules._verifier.judging import Counterexample
 
@@ -34,32 +37,78 @@ def list_rules(files: Sequence[Path], as_json: bool) -> None:
 
 
 def verify(
-    names: Sequence[str], files: Sequence[Path], examples: int, seed: int, as_json: bool
+    names: Sequence[str],
+    files: Sequence[Path],
+    examples: int,
+    seed: int,
+    as_json: bool,
+    prove: bool = False,
 ) -> None:
     rules = all_rules(files)
-    require_known(names, rules, CHECKS)
-    outcomes = []
+    require_known(names, rules, (*CHECKS, LAWS) if prove else CHECKS)
+    checks, provers = _checks(rules, names), _provers(rules) if prove else {}
+    if prove and (not names or LAWS in names):
+        checks.setdefault(LAWS, lambda *_: Outcome(LAWS, 0, None))
+    outcomes, proofs = [], {}
     # Hypothesis keeps caches, which do not belong in the user's folder.
     with tempfile.TemporaryDirectory(prefix="eqsat-") as home:
         set_hypothesis_home_dir(home)
-        for name, check in _checks(rules, names).items():
+        for name, check in checks.items():
             with report.progress() as progress:
                 progress(f"Checking {name}")
-                outcomes.append(check(examples, seed))
+                outcome = check(examples, seed)
+                if prove:
+                    progress(f"Proving {name}")
+                    outcome, proofs[name] = _with_proof(outcome, provers[name])
+            outcomes.append(outcome)
             if not as_json:
-                _show(outcomes[-1])
+                _show(outcome, proofs.get(name))
         set_hypothesis_home_dir(None)
     failed = [outcome.name for outcome in outcomes if outcome.failure]
     if as_json:
-        checks = list(map(_as_json, outcomes))
-        print(json.dumps({"passed": not failed, "seed": seed, "checks": checks}, indent=2))
+        records = [_as_json(outcome) | _about(proofs.get(outcome.name)) for outcome in outcomes]
+        print(json.dumps({"passed": not failed, "seed": seed, "checks": records}, indent=2))
     if failed:
         raise EqsatError(
             f"{len(failed)} of {len(outcomes)} checks failed: {', '.join(failed)}; "
-            f"repeat with --seed {seed} --examples {examples}"
+            f"repeat with --seed {seed} --examples {examples}{' --prove' * prove}"
         )
     if not as_json:
-        report.console().print(f"{len(outcomes)} of {len(outcomes)} checks passed, at seed {seed}.")
+        out = report.console()
+        out.print(f"{len(outcomes)} of {len(outcomes)} checks passed, at seed {seed}.")
+        if prove:
+            proved = [x.summary for x in proofs.values() if x.standing is Standing.PROVED]
+            small = sum(summary.startswith(SMALL_SIZES) for summary in proved)
+            out.print(
+                f"{len(proved)} proved" + f", {small} of them {SMALL_SIZES}" * bool(small) + "."
+            )
+
+
+def _provers(rules: list[Rule]) -> dict[str, Callable[[], Proof]]:
+    if importlib.util.find_spec("z3") is None:
+        raise EqsatError("--prove needs z3; install it with: pip install 'eqsat[prove]'")
+    from eqsat.rules._prover.checks import proofs_of
+
+    return proofs_of(rules)
+
+
+def _with_proof(outcome: Outcome, prover: Callable[[], Proof]) -> tuple[Outcome, Proof]:
+    """A counterexample comes first, whoever finds it: sampling also looks beyond any bounds."""
+    if failure := outcome.failure:
+        standing = Standing.REFUTED if outcome.examples or failure.results else Standing.SAMPLED
+        return outcome, Proof(standing, failure.reason)
+    proof = prover()
+    if outcome.name == LAWS and proof.standing is not Standing.PROVED:
+        return replace(outcome, failure=Counterexample(proof.summary, "", {})), proof
+    return replace(outcome, failure=proof.counterexample), proof
+
+
+def _about(proof: Proof | None) -> dict[str, str]:
+    if proof is None:
+        return {}
+    if proof.standing is Standing.PROVED:
+        return {"proof": proof.standing, "bounds": f"{proof.summary}; {proof.bounds}"}
+    return {"proof": proof.standing, "why": proof.summary}
 
 
 def _checks(rules: list[Rule], names: Sequence[str]) -> dict[str, Callable[[int, int], Outcome]]:
@@ -75,11 +124,14 @@ def _checks(rules: list[Rule], names: Sequence[str]) -> dict[str, Callable[[int,
     return checks
 
 
-def _show(outcome: Outcome) -> None:
+def _show(outcome: Outcome, proof: Proof | None) -> None:
     out, failure = report.console(), outcome.failure
     if failure is None:
         more = f", and {outcome.open_examples} with open sizes" if outcome.open_examples else ""
-        out.print(f"ok      {outcome.name}, {outcome.examples} examples{more}")
+        sampled = f", {outcome.examples} examples{more}" if outcome.examples else ""
+        out.print(f"ok      {outcome.name}{sampled}")
+        if proof:
+            out.print(f"        {proof}", soft_wrap=True)
         return
     out.print(f"FAILED  {outcome.name}: {failure.reason}", style="bold", soft_wrap=True)
     lines = failure.graph.splitlines()

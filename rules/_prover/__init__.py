@@ -1,0 +1,1 @@
+"""Proves rules with z3. Only `eqsat verify --prove` imports the modules that need it."""

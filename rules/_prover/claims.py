@@ -1,0 +1,92 @@
+"""What must hold of one match, for the rule to be right."""
+
+import math
+from typing import Any
+
+from eqsat._core.egraph.rule import Mark
+from eqsat._core.ir import ops
+from eqsat._core.plan.kernel import UNSHARED
+from eqsat.rules._prover.algebra import Algebra
+from eqsat.rules._prover.elements import Elements, Scalar, Symbolic
+from eqsat.rules._prover.integers import assume_uniqueness, eq, inside, unknown, within
+from eqsat.rules._prover.matching import Match
+from eqsat.rules._prover.paths import (
+    Unproved,
+    Unsupported,
+    all_of,
+    ask,
+    chosen,
+    demand,
+    implies,
+    is_one_choice,
+    same_choice,
+)
+from eqsat.rules._prover.stand_ins import AnyAccess
+from eqsat.rules._prover.typing_rules import Proving
+from eqsat.rules._prover.values import Value
+
+
+def establish(match: Match, right: Any, mark: Mark, algebra: Algebra) -> None:
+    """Raises `Unproved` unless both sides have one type and the same elements."""
+    left, elements = match.roots[-1], Elements(algebra.same)
+
+    def compare(a: Value, b: Value) -> None:
+        if not (same_choice(a.dtype, b.dtype) and algebra.equal(a, b)):
+            raise Unproved("the prover's laws do not make its sides equal")
+
+    for layout, x in match.layouts:
+        _require_layout(layout, x.type.size)
+    if mark is not Mark.EXACT:
+        _require_precision(match)
+    if isinstance(left, Scalar):
+        r, c = _point(left.attributes[0])
+        compare(elements.scalar(left, r, c), elements.scalar(right, r, c))
+    elif isinstance(right, Scalar):
+        if right.head != "Store" or right.attributes[2] != UNSHARED:
+            raise Unsupported(f"the prover has no model of this {right.head.lower()}")
+        layout, like, _ = right.attributes
+        Proving().same_shape(left.type.shape, like.shape)
+        Proving().same_dtype(left.type.dtype, like.dtype)
+        _require_layout(layout, like.size)
+        r, c = _point(layout)
+        compare(elements.loaded(left, layout.at(r, c)), elements.scalar(right.operands[0], r, c))
+    elif left is not right:
+        Proving().same_shape(left.type.shape, right.type.shape)
+        Proving().same_dtype(left.type.dtype, right.type.dtype)
+        for at in algebra.points(left.type.shape):
+            compare(elements.at(left, at), elements.at(right, at))
+
+
+def _point(access: AnyAccess) -> tuple[int, int]:
+    """A row or a column that the access does not mention may be any at all."""
+    r, c = (within(access.domain[name]) if name in access.domain else unknown(0) for name in "rc")
+    return r, c
+
+
+def _require_layout(layout: AnyAccess, size: int) -> None:
+    """It reaches each element once if it has as many points, and no two of them meet."""
+    fault = "a layout may not reach each element once"
+    demand(eq(math.prod(layout.domain.values()), size), fault)
+    first, second = _point(layout), _point(layout)
+    places = layout.at(*first), layout.at(*second)
+    assume_uniqueness()
+    demand(inside(places[0], size), fault)
+    own = [
+        eq(i, j) for name, i, j in zip("rc", first, second, strict=True) if name in layout.domain
+    ]
+    demand(implies(eq(*places), all_of(*own)), fault)
+
+
+def _require_precision(match: Match) -> None:
+    """The reals hide rounding, so the right side may not round more coarsely than the left."""
+
+    def rounded_to(nodes: list[Any]) -> list[Any]:
+        tensors = (x for x in nodes if isinstance(x, Symbolic) and x.operands)
+        found = [x.type.dtype for x in tensors if not isinstance(x.op, ops.Movement)]
+        return [dtype for dtype in found if ask(dtype, "is_float")]
+
+    before = rounded_to(match.matched)
+    for dtype in rounded_to(match.made):
+        is_as_before = any(is_one_choice(dtype, old) for old in before)
+        if not (is_as_before or any(chosen(dtype).holds(chosen(old)) for old in before)):
+            raise Unproved(f"only the right side rounds to {chosen(dtype)}")
