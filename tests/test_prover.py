@@ -104,6 +104,7 @@ def test_a_wrong_rule_is_refuted_with_a_graph(name):
         "inline_reduce_one_column_short",
         "store_through_any_access",
         "other_forms_are_other_values",
+        "a_broadcast_is_never_empty",
         "a_sample_is_the_size",
         "inline_reshape_at_the_sample",
     ],
@@ -248,14 +249,14 @@ def test_the_model_of_an_op_agrees_with_the_interpreter(op, shapes):
 @pytest.mark.slow
 def test_the_command_reports_each_standing(cli, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from eqsat.rules import Axes, Shape, Tensor, equal, rule\n"
+        "from eqsat.rules import Shape, Tensor, equal, rule\n"
         "@rule\n"
-        "def wrong_if_open(x: Tensor, shape: Shape, axes: Axes):\n"
-        "    top = x.broadcast(shape).reduce('max', axes)\n"
-        "    return equal(top, x.reduce('max', axes).broadcast(top.shape))\n"
+        "def negated(x: Tensor, shape: Shape):\n"
+        "    y = x.reshape(shape)\n"
+        "    return equal(y, -y, when=y.dtype.is_float)\n"
     )
-    names = "reshape_nothing fold_numbers wrong_if_open"
-    status, out = cli(f"verify {names} --rules mine.py --examples 40 --prove --json")
+    names = "reshape_nothing fold_numbers negated"
+    status, out = cli(f"verify {names} --rules mine.py --examples 5 --prove --json")
     checks = {check["name"]: check for check in json.loads(out)["checks"]}
     assert checks["reshape_nothing"]["bounds"] == "for all sizes; ranks up to 6"
     assert checks["fold_numbers"]["why"] == STANDINGS["fold_numbers"][1]

@@ -108,8 +108,6 @@ class AllSizes:
         """One attribute of an op whose first operand has that shape."""
         axes = range(len(shape))
         match name:
-            case "shape":
-                return tuple(self._widened(size) for size in shape)
             case "perm":
                 return choose(list(itertools.permutations(axes)))
             case "axes":
@@ -132,11 +130,11 @@ class AllSizes:
                 return choose([False, True])
         raise Unsupported(f"the prover has no model of {kind.__name__.lower()}")
 
-    def _widened(self, size: int) -> int:
+    def widened(self, size: int, may_vanish: bool) -> int:
         if choose([True, False]):
             return size
         assume_equal(size, 1)
-        return self.size(2)
+        return 0 if may_vanish and choose([False, True]) else self.size(2)
 
     def access(self, shape: Shape, is_layout: bool) -> AnyAccess:
         """Any function into the tensor. A layout has an inverse too."""

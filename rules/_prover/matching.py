@@ -43,6 +43,7 @@ class _Role(Enum):
 
     DATA = auto()
     POSITIONS = auto()
+    REDUCED = auto()
     MAY_BE_EMPTY = auto()
 
     @property
@@ -168,6 +169,7 @@ class Match:
             else:
                 own = rank if kind in _KEEP_RANK else None
             plays = _Role.MAY_BE_EMPTY if kind is ops.Concat else _Role.DATA
+            plays = _Role.REDUCED if kind is ops.Reduce else plays
             if operands and kind in (ops.Gather, ops.GatherAlong):
                 plays = _Role.POSITIONS
             operands.append(self._match(operand, own, plays))
@@ -197,6 +199,8 @@ class Match:
                     continue
                 if kind in (ops.Fill, ops.Iota) and field.name == "shape":
                     value = draw.shape(rank, role.least)
+                elif kind is ops.Broadcast:
+                    value = tuple(draw.widened(n, role is _Role.REDUCED) for n in shape)
                 elif kind is ops.Reshape:
                     value = draw.shape_of(math.prod(shape), rank)
                 elif kind is ops.Fill:
@@ -229,12 +233,17 @@ class Match:
 
 
 def _typed(op: Any, operands: Sequence[TensorType], need: Proving) -> TensorType:
-    """No graph has an op that reads nothing, and no rule makes one."""
+    """No graph has an op that reads nothing, and no rule makes one.
+
+    But an open dimension may be 0, so a pattern's reduction may meet a broadcast to no repeats.
+    """
     result = result_type(op, operands, need)
-    is_concat = isinstance(op, ops.Concat)
-    for x in (result, *operands[: 0 if is_concat else None]) if operands else ():
-        for size in x.shape:
-            assume_at_least(size, 1)
+    own, read = result.shape, tuple(size for x in operands for size in x.shape)
+    if isinstance(need, Assuming) and isinstance(op, ops.Broadcast | ops.Reduce):
+        own = tuple(n for n in own if isinstance(op, ops.Reduce) or type(n) is Int)
+        read = tuple(n for n in read if isinstance(op, ops.Broadcast) or type(n) is Int)
+    for size in (*own, *(() if isinstance(op, ops.Concat) else read)) if operands else ():
+        assume_at_least(size, 1)
     return result
 
 
