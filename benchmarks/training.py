@@ -36,7 +36,7 @@ CHECKED_STEPS = 3
 LOSS_TOLERANCE = 1e-4
 # As a share of how far a tensor has moved. Rounding decides on which side of a ReLU an activation
 # near 0 is, and that moves the ResNet's updates by about 1e-2 under any peer.
-STATE_TOLERANCE = 5e-2
+STATE_TOLERANCE = 2e-2
 
 
 class DecoderLayer(nn.Module):

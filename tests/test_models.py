@@ -55,9 +55,12 @@ def test_all_the_models_are_there():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_runs_as_planned_for_the_cpu(name, monkeypatch):
     inputs, expected = reference(name)
+    effort = "normal" if name in EMULATED.values() else "quick"  # One of each family is enough.
     for features in FEATURES if name in list(EMULATED.values())[::3] else FEATURES[:1]:
         monkeypatch.setenv("EQSAT_CPU_FEATURES", features)
-        program = eqsat.compile(FOLDER / f"{name}.onnx", "cpu", dims=MODELS[name]["dims"])
+        program = eqsat.compile(
+            FOLDER / f"{name}.onnx", "cpu", dims=MODELS[name]["dims"], effort=effort
+        )
         assert_agree(name, program(*inputs.values()), expected)
 
 
