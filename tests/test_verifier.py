@@ -21,8 +21,8 @@ from tests.helpers import graph_of, reaches, tensor
 
 WRONG = {rule.name: rule for rule in wrong_rules.rule.rules}
 WRONG_IF_OPEN = {rule.name: rule for rule in wrong_rules.open_rule.rules}
-# Each of these needs a constant of the shape of its result.
-NEVER_OPEN = "uniform_constant", "scale_into_bias"
+# Each of these needs a constant of the shape of its result, or a size as a number.
+NEVER_OPEN = "uniform_constant", "scale_into_bias", "gather_of_flat_repeats"
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
