@@ -14,10 +14,11 @@ from eqsat._core.index.sizes import dimension
 from eqsat._core.ir import builder as b
 from eqsat._core.ir.reductions import MAX, PROD
 from eqsat.rules._catalog import RULES
+from eqsat.rules._user import load_rules
 from eqsat.rules._verifier import audit, checks
 from eqsat.rules._verifier.open_sizes import least_dimension
 from tests import wrong_rules
-from tests.helpers import graph_of, reaches, tensor
+from tests.helpers import SHARED, graph_of, reaches, tensor
 
 WRONG = {rule.name: rule for rule in wrong_rules.rule.rules}
 WRONG_IF_OPEN = {rule.name: rule for rule in wrong_rules.open_rule.rules}
@@ -37,6 +38,13 @@ def test_a_wrong_rule_is_caught_at_the_default_settings(name, monkeypatch):
     monkeypatch.setattr(checks, "SMALLER_DRAWS", 0)
     failure = checks.check_rule(WRONG[name], examples=100, seed=0).failure
     assert failure.reason != "it never matched"
+
+
+@pytest.mark.shared
+def test_the_wrong_rules_that_plain_draws_miss_are_caught(monkeypatch):
+    monkeypatch.setattr(checks, "SMALLER_DRAWS", 0)
+    for rule in load_rules(SHARED / "faults" / "wrong_rules.py"):
+        assert checks.check_rule(rule, examples=100, seed=0).failure.reason != "it never matched"
 
 
 @pytest.mark.parametrize("name", WRONG_IF_OPEN)

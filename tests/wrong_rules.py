@@ -49,6 +49,20 @@ from eqsat.rules._states import for_each_part, length
 
 rule = Group("wrong", Stage.SIMPLIFY)
 
+# Each of these is wrong only for tiny values.
+
+
+@rule(Mark.FINITE)
+def norm_without_its_epsilon(x: Tensor, n: Number):
+    with_epsilon = x / apply("sqrt", x * x + like(x, n))
+    return equal(with_epsilon, x / apply("sqrt", x * x), when=[n.value > 0, n.value < 1e-6])
+
+
+@rule(Mark.REORDERING)
+def expm1_by_exp(x: Tensor):
+    return equal(apply("expm1", x), apply("exp", x) - 1, when=x.dtype == DType.F32)
+
+
 # The unsound originals of the identities.
 
 

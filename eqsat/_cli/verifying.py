@@ -3,19 +3,16 @@
 import importlib.util
 import json
 import tempfile
-import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from eqsat._cli import report
 from eqsat._core.egraph.rule import Rule
-from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.support.errors import EqsatError
 from eqsat.rules._catalog import CHECKS, all_rules, require_known
 from eqsat.rules._printing import as_record
@@ -134,16 +131,7 @@ def _show(outcome: Outcome, proof: Proof | None) -> None:
             out.print(f"        {proof}", soft_wrap=True)
         return
     out.print(f"FAILED  {outcome.name}: {failure.reason}", style="bold", soft_wrap=True)
-    lines = failure.graph.splitlines()
-    for name, values in _arrays(failure):
-        head = f"{name} = "
-        lines += (head + np.array2string(values, separator=", ", prefix=head)).splitlines()
-    out.print(textwrap.indent("\n".join(lines), " " * 8), soft_wrap=True)
-
-
-def _arrays(failure: Counterexample) -> list[tuple[str, Array]]:
-    named = [*failure.inputs.items(), *zip(("left", "right"), failure.results, strict=False)]
-    return [(name, convert(x, DType.of(x).compute)) for name, x in named]
+    out.print(failure.evidence, soft_wrap=True)
 
 
 def _as_json(outcome: Outcome) -> dict[str, Any]:
@@ -152,7 +140,7 @@ def _as_json(outcome: Outcome) -> dict[str, Any]:
     described["open_examples"] = outcome.open_examples
     if failure:
         # As text, since JSON has no NaN and no infinity.
-        values = [(name, x.astype(str).tolist()) for name, x in _arrays(failure)]
+        values = [(name, x.astype(str).tolist()) for name, x in failure.arrays]
         count = len(failure.inputs)
         described |= {"reason": failure.reason, "graph": failure.graph}
         described |= {"inputs": dict(values[:count]), **dict(values[count:])}
