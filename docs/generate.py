@@ -76,6 +76,7 @@ def pages() -> dict[Path, str]:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--prove"]:
+        pages()  # A rule keeps its equations, which must not be made from the prover's stand-ins.
         write_standings(sys.argv[2:])
     for path, text in pages().items():
         path.write_text(text, encoding="utf-8")

@@ -95,9 +95,9 @@ def factor_out_of_sum(
 def scale_out_of_sum(x: Tensor, n: Number, shape: Shape, axes: Axes) -> Iterator[Equation]:
     total = widened(x).reduce(SUM, axes)
     for times in either_order("mul"):
-        yield equal(
-            times(x, fill(n, shape)).reduce(SUM, axes), carried_as(total * n.value, x.dtype)
-        )
+        y = times(x, fill(n, shape)).reduce(SUM, axes)
+        # A sum of no terms is 0 under any scale, but 0 times an infinite one is not.
+        yield equal(y, carried_as(total * n.value, x.dtype), when=x.size > 0)
 
 
 @rule

@@ -8,14 +8,16 @@ import numpy as np
 import pytest
 
 from eqsat._core.egraph.rule import Group, Stage, equal
+from eqsat._core.egraph.saturation import Budget, saturate
 from eqsat._core.egraph.terms import Tensor
 from eqsat._core.index import expressions as index
 from eqsat._core.index.sizes import dimension
 from eqsat._core.ir import builder as b
-from eqsat._core.ir.reductions import MAX, PROD
+from eqsat._core.ir.reductions import MAX, PROD, SUM
 from eqsat.rules._catalog import RULES
 from eqsat.rules._user import load_rules
 from eqsat.rules._verifier import audit, checks
+from eqsat.rules._verifier.factors import SMALL_FACTORS
 from eqsat.rules._verifier.open_sizes import least_dimension
 from tests import wrong_rules
 from tests.helpers import SHARED, graph_of, reaches, tensor
@@ -124,6 +126,13 @@ def test_the_maximum_of_repeats_that_may_be_none_is_not_that_of_one():
         rules = [rule for rule in RULES if not least_dimension(rule)]
         found = reaches(b.reduce(MAX, repeated, [0], keepdims=True), once, rules, [once])
         assert found == bool(least)
+
+
+def test_an_infinite_scale_stays_inside_a_sum_that_may_have_no_terms():
+    rules = [rule for rule in RULES if rule.name == "scale_out_of_sum"]
+    for least in 0, 1:
+        y = b.reduce(SUM, b.apply("mul", tensor(dimension("n", least)), np.inf), keepdims=True)
+        assert bool(saturate(graph_of(y), rules, SMALL_FACTORS, Budget()).fired) == bool(least)
 
 
 def test_slices_a_whole_open_row_apart_join_into_one_view():
