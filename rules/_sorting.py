@@ -9,6 +9,7 @@ from eqsat._core.index.proofs import at_least, less
 from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.ops import GatherAlong, Ranges, Sort
 from eqsat._core.ir.ranges import count_of, last_of, positions, whole
+from eqsat.rules._matmul import last_axis
 
 rule = Group("reductions", Stage.ALGEBRA)
 
@@ -48,11 +49,6 @@ class Tail(NamedTuple):
     descending: bool
     finds_values: bool
     ranges: Ranges  # Into the opposite sort.
-
-
-@computed
-def last_axis(shape: Shape) -> int:
-    return len(shape) - 1
 
 
 @computed

@@ -109,7 +109,7 @@ class _Counter:
     def __init__(self, kernel: Kernel, schedule: Loops) -> None:
         self._kernel, self._schedule, self._nest = kernel, schedule, nest_of(kernel, schedule)
         self._loads: set[Scalar] = set()
-        self._in_sweep: list[Load] = []
+        self._in_sweep: dict[Buffer, list[Load]] = defaultdict(list)
         self._loaded: dict[Buffer, float] = defaultdict(float)  # In elements.
         written = sum(store.size * store.buffer.dtype.itemsize for store in kernel.stores)
         self._counted = CpuFeatures(
@@ -152,9 +152,8 @@ class _Counter:
         in_tile = ceil_div(vector.steps, self._schedule.lanes) * jam.steps
         merges = sum(map(_merge_instructions, sweep.reductions))
         counted.instructions += vectors * (merges + STEP_INSTRUCTIONS / in_tile)
-        if (
-            self._schedule.vector.strip > 1 and not self._nest.is_unrolled
-        ):  # Its accumulators are in memory.
+        accumulates_in_memory = self._schedule.vector.strip > 1 and not self._nest.is_unrolled
+        if accumulates_in_memory:
             counted.instructions += vectors / jam.steps * 2 * len(sweep.reductions)
         if self._nest.bodies[columns].vector.of == "c":
             rounds = self._schedule.lanes.bit_length() - 1
@@ -181,8 +180,8 @@ class _Counter:
         loops = levels(self._nest, columns, load.index)
         counted.instructions += times * moves(loops.tile, self._schedule, size)
         if isinstance(load, Load):
-            is_neighbour = any(_are_neighbours(load, other) for other in self._in_sweep)
-            self._in_sweep.append(load)
+            is_neighbour = any(_are_neighbours(load, other) for other in self._in_sweep[buffer])
+            self._in_sweep[buffer].append(load)
             if is_neighbour:
                 return 0
         count = min(elements([*loops.tile, *loops.task, *loops.outer]), buffer.size) * share
@@ -247,8 +246,8 @@ class _Counter:
 
 
 def _are_neighbours(a: Load, b: Load) -> bool:
-    """As in a stencil: the one finds in the first-level cache what the other has fetched."""
-    if a.buffer is not b.buffer or a.index.terms != b.index.terms:
+    """Of one buffer. As in a stencil, one finds in the first-level cache what the other fetched."""
+    if a.index.terms != b.index.terms:
         return False
     apart = abs(a.index.offset - b.index.offset)
     # A few steps along one axis take the one to where the other was. Slices of a row do not meet.

@@ -82,8 +82,8 @@ def with_ops(node: Node, own: dict[ops.Op, ops.Op]) -> Node:
 def partitions_of(graph: Graph) -> list[Partition]:
     source = _sources(graph)
     computed = [n for n in graph.nodes if source.get(n) is n and not isinstance(n.op, ops.Input)]
-    computed = _with_results_together(computed)
-    groups = list(_groups(computed, source)) if len(computed) > MAX_WHOLE else []
+    is_large = len(computed) > MAX_WHOLE
+    groups = list(_groups(_with_results_together(computed), source)) if is_large else []
     if len(groups) < 2:
         return [Partition(graph, {node: node for node in graph.nodes})]
 
