@@ -73,7 +73,8 @@ def compile(
     if any(is_open(*shape) for shape in model.shapes.values()):
         return compiled_open(model, settings, chosen)
     graph = model.trace(list(model.shapes.values()))
-    return Program(graph, cached_plan(graph, settings), chosen, settings.threads)
+    file = None if isinstance(path, onnx.ModelProto) else Path(path)
+    return Program(graph, cached_plan(graph, settings), chosen, settings.threads, settings, file)
 
 
 class EGraph:
@@ -109,7 +110,10 @@ class EGraph:
                 self._searches[settings.factors] = search(self._graph, again, progress)
             settings = replace(settings, budget=kept.budget, effort=kept.effort)
             result = extract(self._searches[settings.factors], settings, progress)
-        return Program(self._graph, result.after, chosen, settings.threads)
+        whole = replace(
+            settings, exact=kept.exact, disable=kept.disable, rules=kept.rules, key=None
+        )
+        return Program(self._graph, result.after, chosen, settings.threads, whole)
 
 
 def saturate(

@@ -182,5 +182,5 @@ def load(path: PathLike, backend: str = "auto", *, threads: int | None = None) -
     planned = load_plans(Path(path))
     match planned:
         case [(graph, Plan() as plan)]:
-            return Program(graph, plan, chosen, threads)
+            return Program(graph, plan, chosen, threads, None, Path(path))
     return OpenProgram([Variant(*each, chosen, threads) for each in planned], chosen)

@@ -1,6 +1,6 @@
 """A plan, ready to run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
-from eqsat._settings import PathLike
+from eqsat._settings import PathLike, Settings
 from eqsat._stored import save_plans
 from eqsat._toolchains import runnable_on
 from eqsat.runtime._backends import executor_for
@@ -22,11 +22,22 @@ from eqsat.runtime.cuda.detection import current_gpu
 class Program:
     """An optimised graph, ready to run. Only eqsat makes one. It prints as its plan."""
 
+    _settings: Settings | None = None  # Those of its search, which a saved plan does not record.
+    _made_from: Path | Callable[..., Any] | None = None  # A model, a saved plan or a function.
+
     def __init__(
-        self, _graph: Graph, _plan: Plan, _backend: str, _threads: int | None = None, /
+        self,
+        _graph: Graph,
+        _plan: Plan,
+        _backend: str,
+        _threads: int | None = None,
+        _settings: Settings | None = None,
+        _made_from: Path | Callable[..., Any] | None = None,
+        /,
     ) -> None:
         """A plan for other hardware runs rescheduled, and prints and is saved as it was."""
         self._graph, self._plan, self._backend, self._threads = _graph, _plan, _backend, _threads
+        self._settings, self._made_from = _settings, _made_from
         self._prepare(Signature(_graph))
 
     def _prepare(self, signature: Signature) -> None:

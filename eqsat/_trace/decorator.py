@@ -18,6 +18,7 @@ from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import EqsatError, NotModelledError
 from eqsat._program import Program
 from eqsat._settings import Options, settings_from_keywords
+from eqsat._stored import cached_plan
 from eqsat._trace.axes import AxisHistory
 from eqsat._trace.cupy_code import with_numpy_for_cupy
 from eqsat._trace.fallback import Fallback
@@ -104,7 +105,9 @@ class Jitted:
     def program(self, /, *arguments: Any, **keywords: Any) -> Program:
         """The program for such arguments, to print or to save. It takes their arrays, in order."""
         graph = Trace(self._function, arguments, keywords, needs=self._needs).graph
-        return _program(self._planned(graph), [x.shape for x in graph.inputs], [])
+        settings = self._settings
+        plan = cached_plan(graph, settings)
+        return Program(graph, plan, self._backend, settings.threads, settings, self._function)
 
     def _prepared(self, call: Call, signature: Signature) -> tuple[_Traced, list[Any]]:
         """With the arrays that its program takes."""
