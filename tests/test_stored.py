@@ -15,6 +15,7 @@ import eqsat
 from eqsat import EqsatError
 from eqsat._core import encoding
 from eqsat._core.ir import ops
+from eqsat._core.ir.graph import Graph
 from eqsat._core.ir.reductions import Reduction
 from eqsat._settings import profile
 from eqsat._stored import source_digest
@@ -96,6 +97,7 @@ def test_the_kept_plan_has_every_kind_of_row_and_every_op_can_be_saved():
 def test_no_field_is_lost_in_saving():
     for kind in filter(is_dataclass, encoding._TAGS.keys() - {Reduction}):  # Saved by its name.
         saved = encoding._ROWS[encoding._TAGS[kind][-1]][1].replace("*", "").split()
+        saved += ["names"] * (kind is Graph)  # They have a member of the archive to themselves.
         assert saved == [field.name for field in fields(kind) if field.init], kind
 
 

@@ -11,6 +11,7 @@ from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import UndecidedError
 from eqsat._core.ir import builder, ops
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.names import Namer, Origin
 from eqsat._core.ir.shape_arithmetic import as_sizes
 from eqsat._core.support.errors import EqsatError, NotModelledError, ShapeError, one_line
 from eqsat._onnx.model import Model
@@ -38,6 +39,7 @@ class Importer:
     def __init__(self, model: Model, maps_weights: bool) -> None:
         self.model, self._maps_weights = model, maps_weights
         self.values: Environment = {}
+        self._namer = Namer()
         graphs = [graph for _, graph in graphs_in(model.proto.graph)]
         self._read = {name for graph in graphs for node in graph.node for name in node.input}
         self._read |= {y.name for graph in graphs for y in graph.output}
@@ -56,6 +58,9 @@ class Importer:
         values.update(self._weights)
         values.update(known)
         values.update({value.name: self.input(value, binding) for value in inputs})
+        self._namer = Namer()
+        for name in (*(value.name for value in inputs), *self._weights):
+            self._namer.given(values[name], name)
         self._run(self.model.nodes, values, self.model.opset)
         for value in source.output:
             made, code = lookup(values, value.name), value.type.tensor_type.elem_type
@@ -64,9 +69,8 @@ class Importer:
                     f"the output {value.name!r} is declared {dtype_of(code)} but is {made.dtype}"
                 )
         names = tuple(value.name for value in source.output)
-        return Graph(
-            tuple(values[v.name] for v in inputs), tuple(map(values.__getitem__, names)), names
-        )
+        given, outputs = (tuple(values[v.name] for v in each) for each in (inputs, source.output))
+        return Graph.named(given, outputs, names, self._namer)
 
     def initializer(self, tensor: onnx.TensorProto) -> Node:
         raw = None
@@ -134,9 +138,16 @@ class Importer:
     def _run(self, nodes: Sequence[onnx.NodeProto], scope: Environment, opset: int) -> None:
         for node in nodes:
             with naming(node):
-                results = self.results(node, scope, opset)
-                for name, result in zip(node.output, results, strict=False):
-                    scope[name] = within_rank(name, result)
+                self._define(node, self.results(node, scope, opset), scope)
+
+    def _define(self, node: onnx.NodeProto, results: Sequence[Node], scope: Environment) -> None:
+        """Puts a node's results into the scope, and notes what the model calls them."""
+        for name in filter(None, node.input):  # A weight may be sparse, or belong to a branch.
+            self._namer.given(scope[name], name)
+        self._namer.made(results, Origin(node.name or next(iter(node.output), ""), op_name(node)))
+        for name, result in zip(node.output, results, strict=False):
+            scope[name] = within_rank(name, result)
+            self._namer.called(result, name)
 
 
 @contextlib.contextmanager

@@ -52,4 +52,5 @@ def _lifted(graph: Graph, constants: Mapping[int, Array]) -> Graph:
         else:
             new[node] = Node(node.op, tuple(new[x] for x in node.operands), node.type)
     given, outputs = (tuple(new[x] for x in nodes) for nodes in (graph.inputs, graph.outputs))
-    return Graph((*given, *inputs), outputs, graph.output_names)
+    names = graph.names.of_copies({copy: node for node, copy in new.items()})
+    return Graph((*given, *inputs), outputs, graph.output_names, names)

@@ -47,6 +47,7 @@ class Recording:
     def __init__(self, granted: Needs) -> None:
         self.granted, self.needs = granted, Needs(granted.stand_in, granted.layouts)
         self.checks: list[tuple[Value, Fault]] = []
+        self.made: list[tuple[Value, Place]] = []  # In order, each with the line that made it.
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -96,6 +97,9 @@ def applied(function: Callable[..., Any], /, *given: Any, **options: Any) -> Any
     given, options = mapped_with_slices(operand, (given, options))
     call = partial(tape.record, function) if tape else function
     result = mapped(seen, call(*given, **options))
+    if recording := current():
+        place = users_line()
+        recording.made += ((y, place) for y in leaves(result) if isinstance(y, Value))
     if not isinstance(result, Checked):
         return result
     if result.holds is not None:

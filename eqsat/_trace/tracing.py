@@ -12,9 +12,11 @@ from eqsat._core.index.sizes import Size, substituted
 from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import Array, DType, Shape
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.names import Namer, Origin
 from eqsat._core.ir.ops import Input
 from eqsat._core.support.errors import EqsatError, NotModelledError
 from eqsat._core.support.plugins import name_of
+from eqsat._trace.arguments import array_names
 from eqsat._trace.cupy_code import with_numpy_for_cupy
 from eqsat._trace.masks import Selection
 from eqsat._trace.memory import ARGUMENT, View
@@ -97,6 +99,7 @@ class Trace:
         self._inputs: list[Value] = []
         self._outputs: list[Value] = []
         unpacked = mapped(self._given, (arguments, keywords))
+        self._argument_names = array_names(function, arguments, keywords)
         given = packed(unpacked)
         before = state_of(given) if has_copies(unpacked) else None
         undo += snapshot((function, given))
@@ -160,7 +163,12 @@ class Trace:
     def _graph(self, node_of: Callable[[Value], Node]) -> Graph:
         inputs, outputs = (tuple(map(node_of, each)) for each in (self._inputs, self._outputs))
         names = [f"y{i}" for i in range(len(outputs) - bool(self.faults))]
-        return Graph(inputs, outputs, (*names, "fault") if self.faults else tuple(names))
+        namer = Namer()
+        for x, name in zip(inputs, self._argument_names, strict=True):
+            namer.given(x, name)
+        for value, place in self._recording.made:
+            namer.made([node_of(value)], Origin(file=place.file, line=place.line))
+        return Graph.named(inputs, outputs, (*names, *["fault"] * bool(self.faults)), namer)
 
 
 def _placeholder(number: int, dtype: Any, shape: Shape) -> Node:

@@ -58,11 +58,11 @@ class Extraction:
     deadline: float
 
     def unfused_plan(self) -> Plan:
-        steps, buffers, outputs, constants, _ = _unfused(self.graph, self.pricer)
+        steps, buffers, outputs, constants, _ = unfused_extracted(self.graph, self.pricer)
         return self._plan(buffers, outputs, constants, steps)
 
     def unfused_steps(self, key: Hashable) -> Extracted:
-        return _unfused(self.egraphs[key][0].graph, self.pricer)
+        return unfused_extracted(self.egraphs[key][0].graph, self.pricer)
 
     def best_steps(self, key: Hashable, pricer: Pricer) -> Extracted:
         def out_of_time() -> bool:
@@ -86,6 +86,11 @@ class Extraction:
 
     def assembled(self, parts: Parts) -> Plan:
         """Each partition gets the steps of its kind, on buffers and weights of its own."""
+        return self.placed(parts)[0]
+
+    def placed(self, parts: Parts) -> tuple[Plan, list[dict[Buffer, Buffer]]]:
+        """That plan, and for each partition which of the plan's buffers each of its kind's is."""
+        renamings = []
         numbers = itertools.count()
         buffers = {x: Buffer(next(numbers), x.dtype, x.type.size) for x in self.graph.inputs}
         constants: dict[Buffer, Node] = {}
@@ -106,12 +111,13 @@ class Extraction:
                             new[old] = weights.setdefault(value.op, new[old])
                         constants[new[old]] = value
             steps += [renamed(_with_ops(step, ops), new.__getitem__) for step in own.steps]
+            renamings.append(new)
             results = [new[buffer] for buffer in own.outputs]
             for y, buffer in zip(partition.graph.outputs, results, strict=True):
                 buffers.setdefault(partition.whole[y], buffer)
         if len(self.partitions) > 1:
             results = [buffers[y] for y in self.graph.outputs]
-        return self._plan(buffers, results, constants, steps)
+        return self._plan(buffers, results, constants, steps), renamings
 
     def _plan(
         self,
@@ -146,7 +152,7 @@ def _with_ops(step: Step, own: Mapping[Op, Op]) -> Step:
     return step
 
 
-def _unfused(graph: Graph, pricer: Pricer) -> Extracted:
+def unfused_extracted(graph: Graph, pricer: Pricer) -> Extracted:
     works, buffers = unfused(graph)
     constants = {buffers[node]: node for node in graph.nodes if isinstance(node.op, Constant)}
     outputs = [buffers[node] for node in graph.outputs]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
+from eqsat._core.ir.names import Namer, Names
 from eqsat._core.ir.ops import Input, Op
 from eqsat._core.support.dag import postorder
 
@@ -55,6 +56,13 @@ class Graph:
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
     output_names: tuple[str, ...]
+    names: Names = field(default_factory=Names, compare=False, repr=False)
+
+    @staticmethod
+    def named(
+        inputs: tuple[Node, ...], outputs: tuple[Node, ...], names: tuple[str, ...], namer: Namer
+    ) -> Graph:
+        return Graph(inputs, outputs, names, namer.names(upstream((*inputs, *outputs))))
 
     @cached_property
     def nodes(self) -> list[Node]:

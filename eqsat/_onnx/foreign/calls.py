@@ -13,6 +13,7 @@ import numpy as np
 from eqsat._core.ir import builder
 from eqsat._core.ir.foreign import OnnxruntimeError, Session
 from eqsat._core.ir.graph import Node
+from eqsat._core.ir.names import Namer
 from eqsat._core.support.dag import postorder, strongly_connected
 from eqsat._core.support.errors import EqsatError
 from eqsat._onnx.converting import naming
@@ -44,7 +45,9 @@ class UncheckedError(Exception):
         self.names = set(names)
 
 
-def with_calls(model: Model, origins: Sequence[Origin], outputs: Sequence[Node]) -> list[Node]:
+def with_calls(
+    model: Model, origins: Sequence[Origin], outputs: Sequence[Node], namer: Namer
+) -> list[Node]:
     """The outputs with no stand-in left. `origins` are all the model's nodes, in order."""
     group_of = {id(origin): group for group in _groups(origins) for origin in group.origins}
 
@@ -76,6 +79,8 @@ def with_calls(model: Model, origins: Sequence[Origin], outputs: Sequence[Node])
             new[x] = Node(x.op, tuple(new[y] for y in x.operands), x.type)
         else:
             new[x] = x
+    for old, made in new.items():
+        namer.replaced(old, made)
     return [new[y] for y in outputs]
 
 

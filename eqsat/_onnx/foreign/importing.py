@@ -14,7 +14,7 @@ from eqsat._core.ir.dtypes import DType, TensorType
 from eqsat._core.ir.foreign import Session
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.support.errors import EqsatError, NotConstantError, NotModelledError
-from eqsat._onnx.converting import Environment, Importer, lookup, naming, within_rank
+from eqsat._onnx.converting import Environment, Importer, lookup, naming
 from eqsat._onnx.foreign import traits
 from eqsat._onnx.foreign.calls import UncheckedError, after, with_calls
 from eqsat._onnx.foreign.control_flow import types_of_control_flow
@@ -95,7 +95,7 @@ class MixedImporter(Importer):
         names = [y.name for y in self.model.proto.graph.output]
         outputs = [self._output(name, lookup(scope, name)) for name in dict.fromkeys(names)]
         if any(map(value_of, scope.values())):
-            outputs = with_calls(self.model, origins, outputs)
+            outputs = with_calls(self.model, origins, outputs, self._namer)
         scope.update(zip(dict.fromkeys(names), outputs, strict=True))
 
     def _output(self, name: str, x: Node) -> Node:
@@ -104,7 +104,8 @@ class MixedImporter(Importer):
             return x
         guess = guessed(self._inference.declared(name).complete)
         if guess and isinstance(value.maker, Origin) and _may_be(value.result.known, guess.type):
-            return stand_in(replace(value, result=guess))
+            self._namer.replaced(x, declared := stand_in(replace(value, result=guess)))
+            return declared
         raise EqsatError(
             f"the output {name!r} must be a tensor of numbers whose shape is known beforehand, "
             f"but {value.result.reason}; eqsat optimize -o OUT.onnx takes such a model"
@@ -120,8 +121,7 @@ class MixedImporter(Importer):
                     pending += reversed(branch)
                     continue
                 origins.append(origin)
-                for name, x in zip(node.output, self._results(origin, scope), strict=False):
-                    scope[name] = within_rank(name, x)
+                self._define(node, self._results(origin, scope), scope)
         return origins
 
     def _taken_branch(self, origin: Origin, scope: Environment) -> list[onnx.NodeProto] | None:

@@ -1,0 +1,1 @@
+"""Relates plans and e-graphs to the user's program. Start at `plans.py` and `labels.py`."""
