@@ -13,14 +13,15 @@ from eqsat._core.ir.graph import Graph, Node, breadth_first, upstream
 from eqsat._core.ir.interpreter import constant_value, evaluate
 from eqsat._core.ir.shape_arithmetic import last_and_largest
 from eqsat._core.substitution import Substitution
-from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.errors import EqsatError, ShapeError
 from eqsat.runtime.cuda.backend import is_gpu_array
 
 
 class Signature:
     def __init__(self, graph: Graph) -> None:
         self._inputs = list(zip(graph.input_names, graph.inputs, strict=True))
-        self._table_sizes = _table_sizes(graph)
+        self._table_sizes, readers = _table_sizes(graph)
+        self._places = {x: _place(graph, x, reader) for x, reader in readers.items()}
         self._computed = [node for node in self._table_sizes if node.operands and _is_cheap(node)]
         self._by_sizes = {x: last_and_largest(x) for x in self._table_sizes if _follows_sizes(x)}
 
@@ -28,13 +29,14 @@ class Signature:
         """That of a graph with open dimensions, once they have values, which it checks."""
         for node, last in self._by_sizes.items():
             positions = constant_value(sizes(node)) if last is None else np.array([sizes(last)])
-            ops.check_positions(positions, sizes(self._table_sizes[node]))
+            self._check_positions(node, positions, sizes(self._table_sizes[node]))
         other = copy.copy(self)
         other._inputs, other._computed = sizes(self._inputs), sizes(self._computed)
         kept = (*(node for _, node in self._inputs), *self._computed)
         other._table_sizes = sizes(
             {x: self._table_sizes[x] for x in kept if x in self._table_sizes}
         )
+        other._places = {sizes(x): self._places[x] for x in kept if x in self._places}
         return other
 
     @property
@@ -56,7 +58,7 @@ class Signature:
         if self._computed and not any(map(is_gpu_array, found)):
             positions = Graph(tuple(node for _, node in self._inputs), tuple(self._computed), ())
             for node, values in zip(self._computed, evaluate(positions, found), strict=True):
-                ops.check_positions(values, self._table_sizes[node])
+                self._check_positions(node, values, self._table_sizes[node])
         return found
 
     def draw(self, seed: int = 0) -> list[Array]:
@@ -93,11 +95,27 @@ class Signature:
                 f"got {list(array.shape)}"
             )
         if node in self._table_sizes and not is_gpu_array(array):
-            try:
-                ops.check_positions(array, self._table_sizes[node])
-            except EqsatError as error:
-                raise EqsatError(f"in the input {name!r}, {error}") from None
+            self._check_positions(node, array, self._table_sizes[node])
         return array
+
+    def _check_positions(self, node: Node, values: Array, size: int) -> None:
+        try:
+            ops.check_positions(values, size)
+        except ShapeError as error:
+            error.args = (f"{self._places[node]}{error}",)
+            if isinstance(node.op, ops.Input):  # Its values are at fault, and not its shape.
+                raise EqsatError(*error.args) from None
+            raise
+
+
+def _place(graph: Graph, positions: Node, reader: Node) -> str:
+    """How a message about bad positions begins."""
+    origin = graph.names.origins.get(reader)
+    place = f"{origin}: " if origin else ""
+    if isinstance(positions.op, ops.Input):
+        name, *_ = graph.names.tensors.get(positions) or [positions.op.name]
+        return f"{place}in the input {name!r}, "
+    return place
 
 
 def _is_cheap(positions: Node) -> bool:
@@ -118,9 +136,13 @@ def _follows_sizes(positions: Node) -> bool:
     return is_open
 
 
-def _table_sizes(graph: Graph) -> dict[Node, int]:
-    """For each tensor that gives a gather or a scatter its positions, the size they must fit."""
+def _table_sizes(graph: Graph) -> tuple[dict[Node, int], dict[Node, Node]]:
+    """For each tensor that gives a gather or a scatter its positions, the size they must fit.
+
+    And the gather or scatter that asks for that size.
+    """
     sizes: dict[Node, int] = {}
+    readers: dict[Node, Node] = {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Gather | ops.GatherAlong | ops.Scatter):
             table, positions, *_ = node.operands
@@ -131,5 +153,7 @@ def _table_sizes(graph: Graph) -> dict[Node, int]:
             ):
                 (positions,) = positions.operands
             size = table.shape[1 if isinstance(node.op, ops.Scatter) else node.op.axis]
-            sizes[positions] = smaller(size, sizes.get(positions, size))
-    return sizes
+            least = smaller(size, sizes.get(positions, size))
+            if least != sizes.get(positions):
+                sizes[positions], readers[positions] = least, node
+    return sizes, readers

@@ -74,6 +74,12 @@ class OpenProgram(Program):
         assert not isinstance(values, Mismatch)
         return Substitution.of(values)(variant.graph)
 
+    def source(self, backend: str | None = None) -> str:
+        raise EqsatError(
+            "the code of a program with open dimensions depends on the sizes of each call; "
+            "compile the model with dims= or input_shapes= to see it"
+        )
+
     def save(self, path: PathLike) -> None:
         save_plans(Path(path), [(each.graph, each.plan) for each in self._planned()])
 

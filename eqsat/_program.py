@@ -11,6 +11,7 @@ from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._inputs import Signature
 from eqsat._settings import PathLike, Settings
+from eqsat._source import backend_of, source_of
 from eqsat._stored import save_plans
 from eqsat._toolchains import runnable_on
 from eqsat.runtime._backends import executor_for
@@ -104,6 +105,16 @@ class Program:
             leader = _arrays.leader(arrays)
             checked = self._signature.checked(list(map(_arrays.native, arrays)))
             return tuple(_arrays.like(leader, y) for y in self._executor(checked, not on_gpu))
+
+    def source(self, backend: str | None = None) -> str:
+        """The generated code, with buffers named as in the printed plan. It needs no GPU.
+
+        That is CUDA for the `backend` `"cuda"`, and LLVM IR for `"cpu"`. By default it is for the
+        kind of device that the program was planned for.
+        """
+        if backend is None:
+            backend = backend_of(self._plan, "cpu" if self._backend == "cpu" else "cuda")
+        return source_of(self._graph, self._plan, backend)
 
     def save(self, path: PathLike) -> None:
         """Writes the plan with its weights, for `eqsat.load` and `eqsat run`."""

@@ -1,6 +1,7 @@
 """Plans on disk: the files that users keep, and the cache.
 
 Both are ZIP archives, whose checksums show damage: `plan.json`, and an `.npy` file for each array.
+A kept file also has `names.json`, with the user's names for each graph. A reader may ignore that.
 """
 
 import hashlib
@@ -31,9 +32,11 @@ from eqsat._core.support.storage import read_npy, replacing
 from eqsat._open_planning import open_plan
 from eqsat._optimizer import Optimization, optimize, search
 from eqsat._settings import Settings
+from eqsat._stored_names import encoded_names, with_names
 
 _SOURCES = (".py", ".toml", ".h", ".cuh")
 _MAGIC = b"PK"  # No ONNX model starts so.
+_NAMES = "names.json"
 
 Planned: TypeAlias = tuple[Graph, Plan | OpenPlan]
 _AnyPlan = TypeVar("_AnyPlan", Plan, OpenPlan)
@@ -42,7 +45,8 @@ _AnyPlan = TypeVar("_AnyPlan", Plan, OpenPlan)
 def save_plans(path: Path, planned: Sequence[Planned]) -> None:
     """Each graph goes along, for the names and shapes of its inputs and for `--check`."""
     with replacing(path) as draft, draft.open("wb") as file:
-        _pack(file, dict(enumerate(itertools.chain(*planned))), [])
+        names = [encoded_names(graph) for graph, _ in planned]
+        _pack(file, dict(enumerate(itertools.chain(*planned))), [], names)
 
 
 def load_plans(path: Path) -> list[Planned]:
@@ -54,7 +58,7 @@ def load_plans(path: Path) -> list[Planned]:
     try:
         with file:
             graph, *rest = _unpack(file, []).values()
-            planned = list(zip([graph, *rest[1::2]], rest[::2], strict=True))
+            planned = list(zip(_named(file, [graph, *rest[1::2]]), rest[::2], strict=True))
     except EqsatError as error:
         raise EqsatError(f"cannot open the plan {path}: {error}") from None
     except Exception as error:  # Each layer of the file has errors of its own.
@@ -131,12 +135,14 @@ def source_digest(root: Path) -> str:
     return digest.hexdigest()
 
 
-def _pack(file: IO[bytes], value: object, known: Sequence[Array]) -> None:
+def _pack(file: IO[bytes], value: object, known: Sequence[Array], names: object = None) -> None:
     arrays = list(known)
     rows = encode(value, arrays)
     content = {"format": format_of(rows), "rows": rows, "arrays": len(arrays)}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("plan.json"), json.dumps(content), zipfile.ZIP_DEFLATED)
+        if names:
+            archive.writestr(zipfile.ZipInfo(_NAMES), json.dumps(names), zipfile.ZIP_DEFLATED)
         for number in range(len(known), len(arrays)):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, arrays[number], allow_pickle=False)
@@ -148,3 +154,10 @@ def _unpack(file: IO[bytes], known: Sequence[Array]) -> Any:
         require_format(content["format"], NEWEST_FORMAT)
         own = (archive.read(f"{n}.npy") for n in range(len(known), content["arrays"]))
         return decode(content["rows"], [*known, *(read_npy(io.BytesIO(data)) for data in own)])
+
+
+def _named(file: IO[bytes], graphs: list[Graph]) -> list[Graph]:
+    with zipfile.ZipFile(file) as archive:
+        if _NAMES not in archive.namelist():
+            return graphs
+        return [with_names(*x) for x in zip(graphs, json.loads(archive.read(_NAMES)), strict=True)]

@@ -18,12 +18,12 @@ from eqsat.extract.gpu.detection import device_for
 from eqsat.extract.gpu.target import GPU
 from eqsat.extract.tuning.microkernels import CPU_KERNELS, KERNELS
 from eqsat.runtime._timing import Timer
+from eqsat.runtime.cpu import listing as llvm_listing
 from eqsat.runtime.cpu import timing as cpu_timing
 from eqsat.runtime.cpu.detection import cpu_attributes, cpu_name, thread_count
-from eqsat.runtime.cpu.jobs import listings
+from eqsat.runtime.cuda import listing as cuda_listing
 from eqsat.runtime.cuda import timing
 from eqsat.runtime.cuda.backend import launches_here
-from eqsat.runtime.cuda.codegen import generate
 from eqsat.runtime.cuda.detection import gpu_attributes, gpu_capability, gpu_name
 
 
@@ -39,6 +39,8 @@ class Toolchain:
     turns: int = 1  # Rival plans are timed in turns so often, if the hardware's speed drifts.
     language: str
     sources: Callable[[Plan], Mapping[Work, str]]  # The code of each launch, for `eqsat explain`.
+    source: Callable[[Plan], str] = str  # That of the whole plan, for `Program.source`.
+    comment: str = "//"  # What makes the rest of a line a comment there.
     kernels: Mapping[str, Callable[[Node], Node]]  # Calibration times each of these,
     shapes: Sequence[Shape]  # on a matrix of each of these.
 
@@ -71,7 +73,8 @@ TOOLCHAINS = {
         can_run=lambda backend, plan: backend != "cuda" or launches_here(plan),
         timer=lambda _: timing.CudaTimer(),
         language="CUDA",
-        sources=lambda plan: {work: launch.source for work, launch in generate(plan).items()},
+        sources=cuda_listing.listings,
+        source=cuda_listing.listing,
         kernels=KERNELS,
         shapes=[
             (6144, 3072),
@@ -91,8 +94,10 @@ TOOLCHAINS = {
         with_threads=_cpu_with_threads,
         timer=cpu_timing.CpuTimer,
         turns=5,
-        language="Assembly",
-        sources=listings,
+        language="LLVM IR",
+        sources=llvm_listing.listings,
+        source=llvm_listing.listing,
+        comment=";",
         kernels=CPU_KERNELS,
         shapes=[
             (6144, 3072),

@@ -35,6 +35,14 @@ class Variant:
         plan = cached_open_plan(graph, settings) if is_open else cached_plan(graph, settings)
         return Variant(graph, plan, backend, settings.threads)
 
+    def with_names_of(self, graph: Graph) -> "Variant":
+        """For a graph that is like ours but for its names."""
+        ours, theirs = (
+            [(each.names.origins.get(x), each.names.tensors.get(x)) for x in each.nodes]
+            for each in (self.graph, graph)
+        )
+        return self if ours == theirs else Variant(graph, self.plan, self.backend, self.threads)
+
     @cached_property
     def signature(self) -> Signature:
         return Signature(self.graph)

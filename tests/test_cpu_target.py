@@ -113,7 +113,7 @@ def test_sweep_and_explain_speak_of_the_cpu(cli):
     one, eight = json.loads(cli(line)[1])
     assert one["predicted_us"] > 2 * eight["predicted_us"]
     assert cli("explain m.onnxtxt --device cpu --dim n=9")[0] == 0
-    assert "Assembly" in Path("report.html").read_text(encoding="utf-8")
+    assert "LLVM IR" in Path("report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import pytest
 from eqsat._core.ir import builder
 from eqsat._core.ir.graph import Graph
 from eqsat._core.ir.interpreter import evaluate
+from eqsat._core.ir.names import Namer
 from tests.test_torch import assert_close, torch  # noqa: F401 (a fixture)
 
 pytestmark = pytest.mark.frameworks
@@ -37,7 +38,9 @@ def interpreted(torch, function, inputs):
     for call in traced.graph.nodes:
         if call.op == "call_function":
             values[call] = aten.converted(call, values, {}, conditions)
-    outputs = in_memory_order([*conditions, *map(values.get, traced.graph.output_node().args[0])])
+    outputs = in_memory_order(
+        [*conditions, *map(values.get, traced.graph.output_node().args[0])], Namer()
+    )
     memory = [x.detach().as_strided([x.numel()], [1]).cpu().numpy() for x in inputs]
     results = [torch.tensor(y.copy()) for y in evaluate(Graph(tuple(flat), outputs, ()), memory)]
     return all(y.all() for y in results[: len(conditions)]), results[len(conditions) :]

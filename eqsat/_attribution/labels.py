@@ -6,9 +6,11 @@ from typing import NamedTuple, TypeVar
 
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.ir import ops
-from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.names import Origin, printable
 from eqsat._core.ir.partitions import Partition
+from eqsat._core.plan.kernel import Buffer
+from eqsat._core.plan.plan import Plan
 
 MOST_LISTED = 4
 
@@ -50,6 +52,33 @@ def label_of(graph: Graph, nodes: Iterable[Node]) -> Label:
 
 def origins_of(graph: Graph, nodes: Iterable[Node]) -> tuple[Origin, ...]:
     return distinct(filter(None, map(graph.names.origins.get, nodes)))
+
+
+def given_labels(graph: Graph, plan: Plan) -> dict[Buffer, Label]:
+    """Of a plan's inputs, constants and outputs. These need no e-graph, so any plan has them."""
+    weights = Weights(graph, graph.nodes)
+    given = zip(plan.inputs, graph.inputs, strict=True)
+    results = zip(plan.outputs, graph.output_names, strict=True)
+    return (
+        {buffer: Label(label_of(graph, [x]).tensors[:1]) for buffer, x in given}
+        | {buffer: weights.label(term) for buffer, term in plan.constants.items()}
+        | {y.buffer: Label((name,)) for y, name in results}
+    )
+
+
+class Weights:
+    """Finds a graph's weights in a plan's constants. A cached plan shares only their arrays."""
+
+    def __init__(self, graph: Graph, nodes: Iterable[Node]) -> None:
+        self._graph, self._nodes = graph, defaultdict[int, list[Node]](list)
+        for node in nodes:
+            if isinstance(node.op, ops.Constant):
+                self._nodes[id(node.op.value)].append(node)
+
+    def label(self, term: Node) -> Label:
+        arrays = (x.op.value for x in upstream([term]) if isinstance(x.op, ops.Constant))
+        found = label_of(self._graph, (x for each in arrays for x in self._nodes[id(each)]))
+        return Label((), found.origins, found.tensors) if term.operands else found
 
 
 def class_labels(

@@ -12,10 +12,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from eqsat._attribution.labels import Label, class_labels, distinct, label_of, origins_of
+from eqsat._attribution.labels import Label, Weights, class_labels, label_of, origins_of
 from eqsat._attribution.matching import Matching
-from eqsat._core.ir import ops
-from eqsat._core.ir.graph import Graph, Node, upstream
+from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.names import Origin
 from eqsat._core.ir.partitions import Partition
 from eqsat._core.plan.kernel import Buffer
@@ -126,7 +125,6 @@ class _Gathering:
         self._steps: dict[Node, list[int]] = defaultdict(list)
         self._held: dict[Buffer, list[Node]] = defaultdict(list)
         self._purposes: dict[Buffer, list[Node]] = {}
-        self._weights: dict[ops.Op, list[Node]] = defaultdict(list)
 
     def add(
         self,
@@ -139,8 +137,6 @@ class _Gathering:
             self._steps[node] += (self._first_step + i for i in matching.steps[theirs])
             if buffer := renaming.get(extracted.of_node[theirs]):
                 self._held[buffer].append(node)
-            if isinstance(node.op, ops.Constant):
-                self._weights[node.op].append(node)
         for old, purposes in matching.purposes.items():
             self._purposes[renaming[old]] = [nodes[x] for x in purposes]
         self._first_step += len(extracted.steps)
@@ -149,17 +145,16 @@ class _Gathering:
         for (buffer, _), node in zip(self._plan.outputs, outputs, strict=True):
             self._held[buffer].append(node)  # It may be a copy.
         steps = {node: tuple(numbers) for node, numbers in self._steps.items()}
-        labels = {buffer: self._label(buffer) for buffer in self._plan.names}
+        weights = Weights(self._graph, steps)
+        labels = {buffer: self._label(buffer, weights) for buffer in self._plan.names}
         return Attribution(self._graph, self._plan, steps, labels)
 
-    def _label(self, buffer: Buffer) -> Label:
+    def _label(self, buffer: Buffer, weights: Weights) -> Label:
         graph = self._graph
         label = label_of(graph, self._held[buffer])
         if not label.tensors and buffer in self._plan.constants:
-            terms = upstream([self._plan.constants[buffer]])
-            weights = distinct(node for x in terms for node in self._weights.get(x.op, ()))
-            found = label_of(graph, weights)
-            return Label((), label.origins or found.origins, found.tensors)
+            found = weights.label(self._plan.constants[buffer])
+            return found._replace(origins=label.origins or found.origins)
         if not self._held[buffer]:
             return Label(origins=origins_of(graph, self._purposes.get(buffer, ())))
         return label

@@ -5,19 +5,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from eqsat._cli import files, report
-from eqsat._cli.options import Flags
+from eqsat._cli.options import DEFAULTS, Flags
 from eqsat._core.ir.graph import Graph
+from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.storage import write_text
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import Model, read_model
 from eqsat._optimizer import Optimization, optimize
 from eqsat._settings import Settings, profile, settings_of
-from eqsat._stored import save_plans
-from eqsat.extract._targets import target_of
+from eqsat._source import source_of
+from eqsat._stored import is_plan, load_plans, save_plans
+from eqsat.extract._targets import target_of, target_of_plan
 from eqsat.extract.gpu.target import GPU
 from eqsat.extract.solve.serialized import as_egraph
-from eqsat.runtime.cuda.codegen import generate, module_source
 
 
 def optimize_model(
@@ -28,13 +29,19 @@ def optimize_model(
     egraph: Path | None,
     plan_file: Path | None,
 ) -> None:
+    if is_plan(path):
+        if not cuda_folder or as_json or egraph or plan_file or options != DEFAULTS:
+            raise EqsatError(
+                f"{path} is a finished plan, so optimize takes only --emit-cuda for it"
+            )
+        _emit_cuda(path, cuda_folder, *_planned_for_gpu(path))
+        return
     if cuda_folder and target_of(device := profile(options.device)) is not GPU:
         raise EqsatError(f"--emit-cuda needs a plan for a GPU, and {device.name} is none")
     with report.progress() as progress:
         graph, result = planned(path, options, progress, egraph, plan_file)
     if cuda_folder:
-        write_text(target := cuda_folder / f"{path.stem}.cu", module_source(generate(result.after)))
-        report.wrote(target, stderr=True)
+        _emit_cuda(path, cuda_folder, graph, result.after)
     if egraph:
         problems = [(each.problem, [step.kind for step in each.pool]) for each in result.selections]
         write_text(egraph, json.dumps(as_egraph(problems), indent=1))
@@ -46,6 +53,20 @@ def optimize_model(
         print(json.dumps(report.as_json(result), indent=2))
     else:
         report.show_optimization(graph, result)
+
+
+def _emit_cuda(path: Path, folder: Path, graph: Graph, plan: Plan) -> None:
+    write_text(target := folder / f"{path.stem}.cu", source_of(graph, plan, "cuda"))
+    report.wrote(target, stderr=True)
+
+
+def _planned_for_gpu(path: Path) -> tuple[Graph, Plan]:
+    (graph, plan), *others = load_plans(path)
+    if others or not isinstance(plan, Plan):
+        raise EqsatError(f"{path} has open dimensions; for its CUDA, save a plan made with --dim")
+    if target_of_plan(plan) not in (GPU, None):
+        raise EqsatError(f"--emit-cuda needs a plan for a GPU, and {path} is none")
+    return graph, plan
 
 
 def explain_model(path: Path, options: Flags, output: Path) -> None:

@@ -10,7 +10,10 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Column, Table
 
+from eqsat._attribution.labels import Label, listed
+from eqsat._attribution.plans import Attributor
 from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.names import Origin
 from eqsat._core.ir.numerics import Verdict
 from eqsat._core.plan.plan import Plan, Step
 from eqsat._core.support.progress import Progress, status_line
@@ -18,6 +21,7 @@ from eqsat._optimizer import Optimization, Search
 from eqsat.extract.target import AnyTarget
 
 MAX_LINES_PER_KERNEL = 12
+MAX_NODES_PER_STEP = 8
 
 _STOPS = {
     "saturated": "saturated",
@@ -48,14 +52,28 @@ def progress() -> AbstractContextManager[Progress]:
 
 
 def as_json(result: Optimization) -> dict[str, Any]:
+    plan, found = result.after, Attributor(result).whole()
     return {
         "device": result.device.name,
         "before": totals(result.before),
         "after": totals(result.after),
-        "steps": [step_json(result.after, step, result.target) for step in result.after.steps],
+        "steps": [
+            step_json(plan, step, result.target) | {"nodes": _nodes_json(found.origins(number))}
+            for number, step in enumerate(plan.steps)
+        ],
+        "buffers": {plan.names[x]: _label_json(label) for x, label in found.buffers.items()},
         "onnxruntime": result.after.onnxruntime_calls,
         "selection": _selected(result),
     } | search_json(result.search, result.stop_reason, result.seconds)
+
+
+def _nodes_json(origins: Sequence[Origin]) -> list[dict[str, str]]:
+    return [{"name": origin.name, "op": origin.op} for origin in origins]
+
+
+def _label_json(label: Label) -> dict[str, Any]:
+    nodes = _nodes_json(label.origins)
+    return {"tensors": list(label.tensors), "nodes": nodes, "weights": list(label.sources)}
 
 
 def _selected(result: Optimization) -> dict[str, Any]:
@@ -115,18 +133,26 @@ def show_optimization(graph: Graph, result: Optimization) -> None:
         *(f"out{i} is {name!r}" for i, name in enumerate(graph.output_names)),
     ]
     out.print(f"\n{', '.join(names)}")
-    launched = 0
-    for step in result.after.steps:
+    launched, found = 0, Attributor(result).whole()
+    known = {*result.after.inputs, *(buffer for buffer, _ in result.after.outputs)}
+    for number, step in enumerate(result.after.steps):
         title = step.kind
         if step.segments:
             title += f"{launched}: {result.target.describe(step)}"
             launched += 1
         out.print(f"\n{title}", style="bold")
+        if origins := found.origins(number):
+            out.print(f"  for {listed(origins, MAX_NODES_PER_STEP)}", style="dim", soft_wrap=True)
         lines, half = result.after.equations(step.work), MAX_LINES_PER_KERNEL // 2
         if len(lines) > MAX_LINES_PER_KERNEL:
             lines = [*lines[:half], f"... {len(lines) - 2 * half} more lines", *lines[-half:]]
         for line in lines:
             out.print(f"  {line}", soft_wrap=True)
+        new = [x for x in (*step.work.inputs, *step.work.outputs) if x not in known]
+        known.update(new)
+        labels = {result.after.names[x]: str(found.buffers[x]) for x in new}
+        if legend := "; ".join(f"{name}: {label}" for name, label in labels.items() if label):
+            out.print(f"  where {legend}", style="dim", soft_wrap=True)
 
     show_search(result.search, result.stop_reason, result.seconds)
     if (selected := _selected(result))["bound"] is not None:
@@ -135,8 +161,8 @@ def show_optimization(graph: Graph, result: Optimization) -> None:
 
 def show_onnxruntime_calls(plan: Plan) -> None:
     if calls := plan.onnxruntime_calls:
-        listed = ", ".join(f"{name!r}" + f" {n} times" * (n > 1) for name, n in calls.items())
-        console().print(f"Left to onnxruntime: {listed}", soft_wrap=True)
+        ops = ", ".join(f"{name!r}" + f" {n} times" * (n > 1) for name, n in calls.items())
+        console().print(f"Left to onnxruntime: {ops}", soft_wrap=True)
 
 
 def show_search(search: Search, stop_reason: str, seconds: float) -> None:

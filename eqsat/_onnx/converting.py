@@ -60,7 +60,7 @@ class Importer:
         values.update({value.name: self.input(value, binding) for value in inputs})
         self._namer = Namer()
         for name in (*(value.name for value in inputs), *self._weights):
-            self._namer.given(values[name], name)
+            self._namer.given(values[name], _text(name))
         self._run(self.model.nodes, values, self.model.opset)
         for value in source.output:
             made, code = lookup(values, value.name), value.type.tensor_type.elem_type
@@ -143,11 +143,12 @@ class Importer:
     def _define(self, node: onnx.NodeProto, results: Sequence[Node], scope: Environment) -> None:
         """Puts a node's results into the scope, and notes what the model calls them."""
         for name in filter(None, node.input):  # A weight may be sparse, or belong to a branch.
-            self._namer.given(scope[name], name)
-        self._namer.made(results, Origin(node.name or next(iter(node.output), ""), op_name(node)))
+            self._namer.given(scope[name], _text(name))
+        own = node.name or next(iter(node.output), "")
+        self._namer.made(results, Origin(_text(own), _text(op_name(node))))
         for name, result in zip(node.output, results, strict=False):
             scope[name] = within_rank(name, result)
-            self._namer.called(result, name)
+            self._namer.called(result, _text(name))
 
 
 @contextlib.contextmanager
@@ -160,6 +161,11 @@ def naming(node: onnx.NodeProto) -> Iterator[None]:
         raise
     except (EqsatError, onnx.checker.ValidationError) as error:
         raise EqsatError(f"{label(node)}: {one_line(error)}") from error
+
+
+def _text(name: str | bytes) -> str:
+    """protobuf gives the bytes of a name that is not UTF-8."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
 def _converted(op_type: str, call: Call) -> Node | Sequence[Node]:

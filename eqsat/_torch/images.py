@@ -11,13 +11,14 @@ from typing import TypeVar
 from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import builder, ops, strides
 from eqsat._core.ir.graph import Node, upstream
+from eqsat._core.ir.names import Namer
 
 MIN_RANK = 4
 
 _T = TypeVar("_T")
 
 
-def in_memory_order(outputs: Sequence[Node]) -> tuple[Node, ...]:
+def in_memory_order(outputs: Sequence[Node], namer: Namer) -> tuple[Node, ...]:
     new: dict[Node, Node] = {}
     for node in upstream(outputs):
         operands = tuple(new[x] for x in node.operands)
@@ -28,6 +29,7 @@ def in_memory_order(outputs: Sequence[Node]) -> tuple[Node, ...]:
         elif is_on_image and (stored := _on_stored_images(node.op, operands)):
             own = builder.transpose(stored, _channels_first(node.rank))
         new[node] = own
+        namer.replaced(node, own)
     return tuple(new[y] for y in outputs)
 
 

@@ -14,6 +14,7 @@ from eqsat._core.index.sizes import dimension, is_open
 from eqsat._core.ir import builder
 from eqsat._core.ir.dtypes import DType, Shape
 from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.names import Namer
 from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import NotModelledError, described
 from eqsat._program import Program
@@ -23,6 +24,7 @@ from eqsat._torch.executors import Reuses, executor_for
 from eqsat._torch.images import in_memory_order
 from eqsat._torch.indexing import all_hold
 from eqsat._torch.layouts import Layout
+from eqsat._torch.origins import origin_of
 from eqsat._torch.symbols import Binding, size_of, symbols_in
 from eqsat._variant import Variant
 from eqsat.extract.cpu.accesses import L1_BYTES
@@ -170,13 +172,26 @@ class RegionPlans:
         values: dict[Any, Any] = {x: size_of(x.meta["val"], binding) for x in self._integers}
         values |= zip(self._holders, map(Layout.viewed, layouts, inputs), strict=True)
         conditions: list[Node] = []
+        namer = Namer()
+        for holder, x in zip(self._holders, inputs, strict=True):
+            namer.given(x, holder.name)
+            namer.made([values[holder]], None)
         for call in self._graph.nodes:
             if call.op == "call_function":
-                values[call] = converted(call, values, binding, conditions)
+                values[call] = made = converted(call, values, binding, conditions)
+                nodes = made if isinstance(made, list) else [made]
+                namer.made((x for x in nodes if isinstance(x, Node)), origin_of(call))
+                if isinstance(made, Node):
+                    namer.called(made, call.name)
         results = (values[y] for y in self._graph.output_node().args[0])
         stored = list(map(builder.transpose, results, self.orders))
-        outputs = in_memory_order(stored + ([all_hold(conditions)] if conditions else []))
-        return Graph((*first, *inputs), outputs, tuple(f"y{i}" for i in range(len(outputs))))
+        outputs = in_memory_order(stored + ([all_hold(conditions)] if conditions else []), namer)
+        names = tuple(f"y{i}" for i in range(len(outputs)))
+        return Graph.named((*first, *inputs), outputs, names, namer)
 
     def _planned(self, graph: Graph) -> Variant:
+        """The variant may have been made for another region, and then has that one's names."""
+        if _log.isEnabledFor(logging.DEBUG):
+            origins = dict.fromkeys(graph.names.origins.values())
+            _log.debug("a region computes %s", ", ".join(map(str, origins)))
         return self._planner.variant(graph, self._results[0].is_cuda, self._is_cold)

@@ -36,6 +36,9 @@ class Families:
         if variant is None or len(fixed) < len(before):
             variant = self._plan(_lifted(graph, varying))
             self._known[outline] = fixed, variant
+        elif variant.signature.has_positions:  # Their errors name an argument and a line.
+            variant = variant.with_names_of(_lifted(graph, varying))
+            self._known[outline] = fixed, variant
         return variant, list(varying.values())
 
 

@@ -12,14 +12,14 @@ from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.ops import Scatter
 from eqsat._core.plan.calls import Call
 from eqsat._core.plan.kernel import Buffer, Kernel
-from eqsat._core.plan.plan import Plan, Work
+from eqsat._core.plan.plan import Plan
 from eqsat._core.plan.products import Gemm
 from eqsat._core.plan.renaming import renumbered
 from eqsat._core.substitution import Substitution
 from eqsat.runtime.cpu import blas, callbacks, panels, scatter, top_k
 from eqsat.runtime.cpu.codegen import Routine, generate
 from eqsat.runtime.cpu.in_place import overwriting
-from eqsat.runtime.cpu.jit import InstructionSet, assembly, instruction_set
+from eqsat.runtime.cpu.jit import InstructionSet
 from eqsat.runtime.cpu.lowering import lowered
 
 MIN_CHUNK_POINTS = 1 << 16  # Of a kernel that has outgrown the sample at which one thread did best.
@@ -112,15 +112,6 @@ def jobs_of(
 def _job(routine: Routine, arguments: tuple[Argument, ...], chunks: int, step: int) -> Job:
     sizes = (SizeWords(routine.factors),) if routine.factors else ()
     return Job(routine, arguments + sizes, larger(chunks, 1), step)
-
-
-def listings(plan: Plan) -> dict[Work, str]:
-    """The assembly code of each launch, for this processor."""
-    isa, found = instruction_set(), dict[Work, str]()
-    for job in jobs_of(plan, isa)[0]:
-        if (step := plan.steps[job.step]).segments:
-            found[step.work] = found.get(step.work, "") + assembly(job.routine.source, isa)
-    return found
 
 
 def _anonymous(buffer: Buffer) -> Buffer:

@@ -73,36 +73,42 @@ def resource(name: str) -> str:
     return files("eqsat.runtime.cuda").joinpath(name).read_text(encoding="utf-8")
 
 
-def launch_of(step: Step, always_round: bool, general: Work | None = None) -> Launch:
+def launch_of(
+    step: Step,
+    always_round: bool,
+    general: Work | None = None,
+    names: Mapping[Buffer, str] | None = None,
+) -> Launch:
     """A step with open sizes comes with the `general` work, which it is one size class of.
 
     That is what the comment shows, so that classes which need the same code have the same source.
+    Without `names`, the step's own inputs and outputs are numbered from 0.
     """
     work, grid = step.work, grid_of(step)
     arguments = work.inputs + work.outputs + (ARRIVED,) * bool(step.last_block)
     widest = max(index_bytes(kernel) for kernel, _ in step.segments)
-    names, speller = _names(work), Speller(widest)
+    own, speller = names or _names(work), Speller(widest)
     out = Writer(speller)
 
     def parameter(buffer: Buffer) -> str:
         if buffer is ARRIVED:
             return "u32* arrived"
         if buffer in work.inputs:
-            return f"const {buffer.dtype}* __restrict__ {names[buffer]}"
+            return f"const {buffer.dtype}* __restrict__ {own[buffer]}"
         # What the last block reads, other blocks have written.
         is_shared = step.last_block and buffer in step.last_block.kernel.inputs
-        return f"{buffer.dtype}* {'' if is_shared else '__restrict__ '}{names[buffer]}"
+        return f"{buffer.dtype}* {'' if is_shared else '__restrict__ '}{own[buffer]}"
 
     def write(segment: Segment, block: str) -> None:
         kernel, schedule = segment.kernel, schedule_of(segment)
         out.line(f"using idx = u{8 * (widest if general else index_bytes(kernel))};")
         out.line(f"[[maybe_unused]] const idx block = {block};")
         if isinstance(schedule, Rows):
-            scope = Scope(out, names, always_round, schedule.row_walk(kernel))
+            scope = Scope(out, own, always_round, schedule.row_walk(kernel))
             RowsWriter(scope, kernel, schedule).write()
         else:
             walk = schedule.loop(kernel, reading=True).walk
-            write_tiles(Scope(out, names, always_round, walk), kernel, schedule)
+            write_tiles(Scope(out, own, always_round, walk), kernel, schedule)
 
     first = 0
     for number, segment in enumerate(step.side_by_side):
@@ -122,7 +128,7 @@ def launch_of(step: Step, always_round: bool, general: Work | None = None) -> La
 
     # Only now are the parameters known.
     blocks = "Blocks" if is_open(grid.blocks) else f"{grid.blocks} blocks"
-    lines = [f"// {equation}" for equation in _equations(general or work)]
+    lines = [f"// {equation}" for equation in _equations(general or work, names)]
     lines.append(f"// {blocks} of {grid.threads} threads: {step.schedule}")
     lines.append(f'extern "C" __global__ void {_attributes(grid)}')
     lines.append(f"KERNEL({', '.join([*map(parameter, arguments), *speller.declarations])}) {{")
@@ -138,8 +144,8 @@ def _names(work: Work) -> dict[Buffer, str]:
     return {b: f"{role}{i}" for role, buffers in roles.items() for i, b in enumerate(buffers)}
 
 
-def _equations(work: Work) -> list[str]:
-    parts, names = work.works if isinstance(work, Bundle) else [work], _names(work)
+def _equations(work: Work, names: Mapping[Buffer, str] | None) -> list[str]:
+    parts, names = work.works if isinstance(work, Bundle) else [work], names or _names(work)
     return [line for part in parts if isinstance(part, Kernel) for line in part.equations(names)]
 
 

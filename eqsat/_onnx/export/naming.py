@@ -1,8 +1,8 @@
-"""Gives each written node the name of the node that it stands for, since tools select by name."""
+"""Names what is written for the nodes and values that it stands for, since tools select by name."""
 
 import itertools
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
@@ -17,7 +17,8 @@ def name_nodes(
 
     A node takes the name of one of its own op type that made its value. Failing that, of one that
     is gone and lay just before its value or just after its operands, so a convolution that has
-    absorbed a batch norm keeps its name. The rest take their values' makers' names, or new ones.
+    absorbed a batch norm keeps its name. The rest take their values' makers' names, or new ones
+    that begin with the name of a node which they lead to.
     """
     if not any(node.name for node in original.node):
         return
@@ -43,9 +44,31 @@ def name_nodes(
                 taken.add(name)
                 node.name = name
     taken.update(node.name for node in original.node)
-    fresh = (name for i in itertools.count() if (name := f"{prefix}node_{i}") not in taken)
-    for node in nodes:
-        node.name = node.name or next(fresh)
+    numbers, leads_to = itertools.count(), dict[str, str]()
+    for node in reversed(nodes):
+        stem = node.name or next((leads_to[y] for y in node.output if y in leads_to), "")
+        leads_to |= dict.fromkeys(node.input, stem)
+        fresh = (f"{stem}{'_' * bool(stem)}{prefix}node_{i}" for i in numbers)
+        node.name = node.name or next(name for name in fresh if name not in taken)
+
+
+def telling_names(
+    nodes: Sequence[onnx.NodeProto],
+    users: Mapping[str, str],
+    weights: Mapping[str, str],
+    taken: Container[str],
+) -> dict[str, str]:
+    """For values that the original does not have, such as `conv.weight_eqsat_7` for `eqsat_7`.
+
+    `users` has the user's name for each written value that has one. A constant in `weights` is
+    named for the weight that it is made from, and any other value for one that it leads to.
+    """
+    stems: dict[str, str] = {}
+    for node in reversed(nodes):
+        if stem := next(filter(None, (users.get(y) or stems.get(y) for y in node.output)), None):
+            stems |= {x: stem for x in (*node.input, *node.output) if x and x not in users}
+    new = {name: f"{weights.get(name, stem)}_{name}" for name, stem in stems.items()}
+    return {old: name for old, name in new.items() if name not in taken}
 
 
 class _Neighbours:

@@ -10,12 +10,12 @@ import onnx
 from onnx import helper
 
 from eqsat._core.ir import builder, ops
-from eqsat._core.ir.graph import Node
+from eqsat._core.ir.graph import Node, upstream
 from eqsat._core.ir.interpreter import constant_value
 from eqsat._core.support.dag import postorder
 from eqsat._onnx.converting import SMALL
 from eqsat._onnx.export.barriers import Imported
-from eqsat._onnx.export.naming import name_nodes
+from eqsat._onnx.export.naming import name_nodes, telling_names
 from eqsat._onnx.export.size_expressions import Apply, Expression
 from eqsat._onnx.model import Model
 from eqsat._onnx.ops.call import Origin
@@ -116,10 +116,21 @@ class OnnxBuilder:
             if name not in named and name not in self._taken and (original := next(free, None)):
                 named[name] = original
                 taken.add(original)
+        users = {name: name for name in self._taken} | named
+        named |= telling_names(self.nodes, users, self._weights(), self._taken)
         for node in self.nodes:
             redirect(node, named)
             node.output[:] = [named.get(name, name) for name in node.output]
         self.constants = {named.get(name, name): value for name, value in self.constants.items()}
+
+    def _weights(self) -> dict[str, str]:
+        """For each constant that is worked out from weights, the name of the largest."""
+        found = {}
+        for name, value in self.constants.items():
+            terms = upstream([value]) if isinstance(value, Node) else []
+            if weights := [x for x in terms if x.op in self._tensors]:
+                found[name] = self._tensors[max(weights, key=lambda x: x.type.size).op].name
+        return found
 
     def _keep_needed(self, results: Sequence[str]) -> None:
         maker = {name: i for i, node in enumerate(self.nodes) for name in node.output}
