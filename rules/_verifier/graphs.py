@@ -25,8 +25,8 @@ DTYPES = [DType.F32, DType.I32, DType.F16, DType.I8, DType.F64, DType.BF16, DTyp
 class Steps:
     """Each step takes a value and returns a new one, or None if it does not apply."""
 
-    def __init__(self, random: Random, max_elements: int) -> None:
-        self.random, self.max_elements = random, max_elements
+    def __init__(self, random: Random, max_elements: int, prefix: str = "x") -> None:
+        self.random, self.max_elements, self._prefix = random, max_elements, prefix
         self.inputs: list[Node] = []
         self.values: list[Node] = []
 
@@ -48,7 +48,7 @@ class Steps:
         return result
 
     def fresh(self, dtype: DType, shape: Sequence[int]) -> Node:
-        self.inputs.append(b.placeholder(f"x{len(self.inputs)}", dtype, tuple(shape)))
+        self.inputs.append(b.placeholder(f"{self._prefix}{len(self.inputs)}", dtype, tuple(shape)))
         return self.inputs[-1]
 
     def like(self, x: Node, shape: Sequence[int]) -> Node:
