@@ -69,7 +69,7 @@ def compile(
         chosen,
         effort,
     )
-    model = open_model(read_model(path), dims, input_shapes)
+    model = open_model(read_model(path, settings.composites), dims, input_shapes)
     if any(is_open(*shape) for shape in model.shapes.values()):
         return compiled_open(model, settings, chosen)
     graph = model.trace(list(model.shapes.values()))
@@ -131,7 +131,7 @@ def saturate(
     settings = settings_of(
         None, exact, disable, rules, time_limit, backend=resolve_backend("auto"), effort=effort
     )
-    graph = import_model(read_model(model), dims, input_shapes)
+    graph = import_model(read_model(model, settings.composites), dims, input_shapes)
     with status_line() as progress:
         return EGraph(search(graph, settings, progress), settings)
 
@@ -161,7 +161,7 @@ def optimize(
 
     settings = settings_of(None, exact, disable, rules, time_limit, effort=effort)
     with status_line() as progress:
-        source = read_model(model)
+        source = read_model(model, settings.composites)
         imported = import_around_barriers(source, dims or {}, input_shapes or {})
         done = rewrite(source, imported, settings, progress)
     if output is None:

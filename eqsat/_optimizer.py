@@ -119,7 +119,7 @@ def extraction_of(found: Search, settings: Settings) -> Extraction:
         found.graph,
         found.partitions,
         {
-            key: (partition, saturation.egraph)
+            key: (partition, saturation.egraph.in_primitives)
             for key, (partition, saturation) in found.solved.items()
         },
         found.is_exact or must_always_round(found.graph),

@@ -32,6 +32,7 @@ from eqsat._settings import Settings
 from eqsat.extract.solve.extractors import checked
 from eqsat.extract.solve.greedy import greedy
 from eqsat.extract.solve.problem import Option, Problem
+from eqsat.rules._composites import for_write_back
 
 # Kernels are the runtime's business, and it finds a norm by its Pow.
 LEFT_OUT = (
@@ -81,6 +82,7 @@ class _Rewriter:
     """A model's graph and its subgraphs share one time limit."""
 
     def __init__(self, model: Model, settings: Settings, progress: Progress) -> None:
+        settings = replace(settings, rules=for_write_back(settings.rules))
         self._settings = settings.without(LEFT_OUT, ROUNDS_SCALE * settings.budget.rounds)
         self._vocabulary, self._progress = Vocabulary(model), progress
         self._deadline = time.monotonic() + settings.budget.seconds

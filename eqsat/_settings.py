@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypedDict
 from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Rule
 from eqsat._core.egraph.saturation import Budget
+from eqsat._core.ir.definitions import Definition
 from eqsat._core.support.effort import DEFAULT_EFFORT, EFFORTS, Effort
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.plugins import is_self_contained, name_of, plugged_in
@@ -76,6 +77,11 @@ class Settings:
     def factors(self) -> Factors:
         return target_of(self.device).factors(self.device)
 
+    @property
+    def composites(self) -> list[Definition]:
+        """The user's own ops, and those of ours that the user's rules name."""
+        return [rule.defines for rule in self.rules if rule.defines]
+
     def without(self, names: Collection[str], rounds: int) -> "Settings":
         budget = replace(self.budget, rounds=rounds)
         return replace(self, disable=(*self.disable, *names), budget=budget, key=None)
@@ -122,7 +128,7 @@ def settings_of(
         checked_threads(threads),
     )
     for path in dict.fromkeys(files):
-        warn_if_wrong(path, [rule for rule in enabled if rule.file == path])
+        warn_if_wrong(path, [rule for rule in enabled if rule.file == path and not rule.defines])
     sources = [path.read_bytes() for path in files]
     is_ours = settings.cost_model in MODELS.values() and settings.extractor in EXTRACTORS.values()
     if not (is_ours and all(map(is_self_contained, sources))):

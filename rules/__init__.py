@@ -7,7 +7,7 @@ from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.ops import Axes, Perm, Ranges
 from eqsat._core.ir.reductions import Reduction
 from eqsat.rules._checking import as_tests
-from eqsat.rules._user import equal, rule
+from eqsat.rules._user import elementwise, equal, rule
 
 __all__ = [
     "Axes",
@@ -23,6 +23,7 @@ __all__ = [
     "as_tests",
     "computed",
     "concat",
+    "elementwise",
     "equal",
     "like",
     "rule",

@@ -9,13 +9,14 @@ from eqsat._core.egraph.rule import Equation, Rule
 from eqsat._core.egraph.symbols import INFIX, DeferredCall, EachOf, Symbol, Unknown, as_tuple
 from eqsat._core.egraph.terms import Property, Tensor, Term, number
 from eqsat._core.ir import ops
+from eqsat._core.ir.definitions import Definition, as_attribute
 from eqsat._core.plan.kernel import UNSHARED
 from eqsat._core.support.dag import postorder
 
 MAX_EQUATIONS = 4
 LONG = 18  # A longer expression that is needed twice gets a name.
 
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 
 
 def as_record(rule: Rule) -> dict[str, str]:
@@ -37,6 +38,8 @@ def equations_of(rule: Rule) -> str:
 
 
 def printed(equation: Equation) -> str:
+    if equation._text:
+        return equation._text
     terms = postorder([*equation._given, equation._left, equation._right], lambda t: t._operands)
     owners = {
         id(t._type): t for t in reversed(terms) if isinstance(t, Tensor) and t._head != "Store"
@@ -66,11 +69,11 @@ def printed(equation: Equation) -> str:
             text[key] = str(x)
         if uses[key] > 1 and len(text[key]) > LONG:
             if key == id(equation._left):
-                left, text[key] = _bare(text[key]), "left"
+                left, text[key] = bare(text[key]), "left"
             elif key not in in_pattern:
-                text[key] = names.setdefault(_bare(text[key]), f"t{len(names)}")
+                text[key] = names.setdefault(bare(text[key]), f"t{len(names)}")
 
-    whole, right, *rest = (_bare(text[id(root)]) for root in roots)
+    whole, right, *rest = (bare(text[id(root)]) for root in roots)
     guards, given = rest[: len(equation._guards)], rest[len(equation._guards) :]
     clauses = {"if": guards, "given": given, "where": [f"{n} = {x}" for x, n in names.items()]}
     tail = "".join(f"  {word} {', '.join(items)}" for word, items in clauses.items() if items)
@@ -92,7 +95,7 @@ def _spelling(x: Term | Symbol, owners: dict[int, Tensor]) -> _Spelling:
         return _call("each"), [x._options]
     assert isinstance(x, DeferredCall)
     function, arguments = x._function, list(x._arguments)
-    if function is number:
+    if function in (number, as_attribute):
         return str, arguments[:1]
     forms: dict[object, Callable[..., str]] = {
         getattr: "{}.{}".format,
@@ -102,13 +105,13 @@ def _spelling(x: Term | Symbol, owners: dict[int, Tensor]) -> _Spelling:
         as_tuple: _call(""),
         **{f: f"({{}} {sign} {{}})".format for f, sign in INFIX.items()},
     }
-    if function.__name__ in ("axes_of", "axis_of", "_perm"):
+    if function.__name__ in ("axes_of", "axis_of", "as_axes", "_perm"):
         return str, arguments[1:]
     return forms.get(function, _call(function.__name__.lstrip("_"))), arguments
 
 
 def _term(term: Term) -> _Spelling:
-    operands, head = list(term._operands), (term._head or "").rstrip("123")
+    operands, head = list(term._operands), (term._head or "").rstrip("1234")
     if not head:
         return lambda: term._name, []
     op = term._attributes[0] if term._attributes else None
@@ -120,7 +123,7 @@ def _term(term: Term) -> _Spelling:
             *attributes,
         ]
     if isinstance(op, ops.Map):
-        sign = _OPERATORS.get(op.name)
+        sign = OPERATORS.get(op.name)
         return f"({{}} {sign} {{}})".format if sign else _call(op.name), operands
     if isinstance(op, DeferredCall) and isinstance(op._function, type):
         fields: list[Any] = list(op._arguments)
@@ -130,6 +133,10 @@ def _term(term: Term) -> _Spelling:
         fields = [op]
     else:
         return lambda name, *given: _call(name)(*given), [op, *operands]
+    if head == "Composite":
+        return _composite(operands, *fields)
+    if head == "Gather":
+        return lambda x, *given: f"{x}.{_call('gather')(*given)}", [*operands, *fields]
     if head == "Fill" and isinstance(fields[0], DeferredCall) and fields[0]._function is number:
         return str, fields[:1]
     if head == "Cast" and fields[1] is True and _is_attribute(fields[0], "compute"):
@@ -139,6 +146,19 @@ def _term(term: Term) -> _Spelling:
     if len(operands) == 1:
         return lambda x, *given: f"{x}.{_call(head.lower())(*given)}", [*operands, *fields]
     return _call(head.lower()), [*operands, *fields]
+
+
+def _composite(operands: list[Term], definition: Definition, axes: Any, numbers: Any) -> _Spelling:
+    values = numbers._arguments if isinstance(numbers, DeferredCall) else numbers
+    named = dict(zip(definition.defaults, values, strict=True))
+    count, positional = len(named), [*operands, *[axes] * definition.has_axes]
+
+    def spell(*given: str) -> str:
+        first, last = given[: len(given) - count], given[len(given) - count :]
+        keywords = (f"{name}={bare(text)}" for name, text in zip(named, last, strict=True))
+        return _call(definition.name)(*first, *keywords)
+
+    return spell, [*positional, *named.values()]
 
 
 def _is_attribute(x: object, name: str) -> bool:
@@ -159,10 +179,10 @@ _SCALARS = (
 
 
 def _call(name: str) -> Callable[..., str]:
-    return lambda *arguments: f"{name}({', '.join(map(_bare, arguments))})"
+    return lambda *arguments: f"{name}({', '.join(map(bare, arguments))})"
 
 
-def _bare(text: str) -> str:
+def bare(text: str) -> str:
     """Without the brackets around a whole infix expression. Those of a tuple stay."""
     depth = 0
     for position, character in enumerate(text):

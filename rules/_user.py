@@ -1,22 +1,32 @@
-"""Rules from a user's file."""
+"""Rules and ops from a user's file."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import overload
+from typing import Any, NamedTuple, ParamSpec, overload
 
 from eqsat._core.egraph import rule as language
 from eqsat._core.egraph.compiler import CompiledEquation
 from eqsat._core.egraph.rule import Equation, Mark, Rule, Stage, Statement
-from eqsat._core.egraph.terms import Tensor
+from eqsat._core.egraph.terms import Tensor, composite
 from eqsat._core.support.errors import EqsatError, RuleError
 from eqsat._core.support.plugins import run_file
+from eqsat.rules._user_ops import UserOp
 
 GROUP = "user"
 
-_stated: ContextVar[list[Rule]] = ContextVar("the rules of the file that is being loaded")
+_P = ParamSpec("_P")
+
+
+class RulesFile(NamedTuple):
+    rules: list[Rule]
+    ops: list[UserOp]
+
+
+_loading: ContextVar[RulesFile] = ContextVar("what the file that is being loaded has stated")
 
 
 def equal(left: Tensor, right: Tensor, *, when: bool | Sequence[bool] = True) -> Equation:
@@ -42,25 +52,51 @@ def rule(statement: Statement | None = None, /, *, mark: str = "exact") -> objec
     if not inspect.isfunction(statement):
         raise EqsatError('put @rule, or @rule(mark="reordering"), above a function')
     # Nothing says that it shrinks the e-graph, so it gets the few rounds of the growing rules.
-    _stated.get([]).append(Rule(statement.__name__, GROUP, Mark(mark), Stage.GROW, statement))
+    stated = Rule(statement.__name__, GROUP, Mark(mark), Stage.GROW, statement)
+    _loading.get(RulesFile([], [])).rules.append(stated)
     return statement
 
 
+def elementwise(decomposition: Callable[_P, Tensor], /) -> Callable[_P, Tensor]:
+    """Makes an op of a function from tensors and float attributes to a tensor.
+
+    Rules name the op by calling it. An ONNX node of that name in a custom domain imports as it.
+    """
+    if not inspect.isfunction(decomposition):
+        raise EqsatError("put @elementwise above a function")
+    op = UserOp(decomposition)
+    _loading.get(RulesFile([], [])).ops.append(op)
+
+    @functools.wraps(decomposition)
+    def named(*arguments: Any, **keywords: Any) -> Tensor:
+        parameters = list(inspect.signature(decomposition).parameters)
+        given = dict(zip(parameters, arguments, strict=False))
+        if len(arguments) > len(parameters) or given.keys() & keywords.keys():
+            raise TypeError(f"{op} takes {', '.join(parameters)}, once each")
+        given |= keywords
+        return composite(op, [given.pop(x) for x in op.operand_names if x in given], given)
+
+    return named
+
+
 def load_rules(path: Path) -> list[Rule]:
+    return load_file(path).rules
+
+
+def load_file(path: Path) -> RulesFile:
     """Runs the file, and compiles each rule in it, so that a malformed one is refused now."""
-    rules: list[Rule] = []
-    token = _stated.set(rules)
+    token = _loading.set(stated := RulesFile([], []))
     try:
         run_file(path)
     finally:
-        _stated.reset(token)
-    if not rules:
+        _loading.reset(token)
+    if not (stated.rules or stated.ops):
         raise EqsatError(f"{path} holds no rule; put @rule above each one")
-    rules = [replace(found, file=path) for found in rules]
+    rules = [replace(found, file=path) for found in stated.rules]
     for found in rules:
         try:
             for equation in found.equations:
                 CompiledEquation(equation, found.mark, hash)
         except Exception as error:
             raise RuleError.raised(found.name, found.statement, error) from None
-    return rules
+    return RulesFile(rules, stated.ops)

@@ -91,7 +91,8 @@ def test_the_kept_plan_has_every_kind_of_row_and_every_op_can_be_saved():
     for number, tags in enumerate(encoding._FORMATS, 1):
         rows = json.loads(zipfile.ZipFile(KEPT / f"format{number}.plan").read("plan.json"))["rows"]
         assert {row[0] for row in rows} >= tags.keys()
-    assert set(ops.OPS) - encoding._TAGS.keys() == {ops.Convolution, ops.Opaque, ops.Rowwise}
+    never_planned = {ops.Composite, ops.Convolution, ops.Opaque, ops.Rowwise}
+    assert set(ops.OPS) - encoding._TAGS.keys() == never_planned
 
 
 def test_no_field_is_lost_in_saving():

@@ -98,7 +98,7 @@ class Attributor:
     def classes(self, partition: Partition) -> dict[int, Label]:
         """By the numbers of the classes in the e-graph for the partition's key."""
         representative, saturation = self._result.search.solved[partition.key]
-        return class_labels(self._graph, partition, representative, saturation.egraph)
+        return class_labels(self._graph, partition, representative, saturation.egraph.in_primitives)
 
     def _nodes(self, partition: Partition) -> dict[Node, Node]:
         """What each node of its representative is in the whole graph, for this repeat."""
@@ -113,7 +113,7 @@ class Attributor:
 
     def _matched(self, key: Hashable, extracted: Extracted) -> Matching:
         partition, saturation = self._result.search.solved[key]
-        egraph = saturation.egraph if extracted.selection else None
+        egraph = saturation.egraph.in_primitives if extracted.selection else None
         return Matching(partition.graph, extracted, egraph)
 
 

@@ -74,7 +74,7 @@ def explain_model(path: Path, options: Flags, output: Path) -> None:
 
     settings = settings_from(options)
     with report.progress() as progress:
-        result = optimize(_import(path, options, output), settings, progress)
+        result = optimize(_import(path, options, settings, output), settings, progress)
         write_text(output, page(path.name, result, settings, progress))
     report.wrote(output)
 
@@ -88,22 +88,24 @@ def planned(
 ) -> tuple[Graph, Optimization]:
     progress(f"Reading {path}")
     settings = settings_from(options)
-    graph = _import(path, options, *targets, maps_weights=maps_weights)
+    graph = _import(path, options, settings, *targets, maps_weights=maps_weights)
     return graph, optimize(graph, settings, progress)
 
 
-def _import(path: Path, options: Flags, *targets: Path | None, maps_weights: bool = True) -> Graph:
+def _import(
+    path: Path, options: Flags, settings: Settings, *targets: Path | None, maps_weights: bool = True
+) -> Graph:
     return import_model(
-        model_at(path, options, *targets),
+        model_at(path, options, settings, *targets),
         options.dims,
         options.input_shapes,
         maps_weights=maps_weights,
     )
 
 
-def model_at(path: Path, options: Flags, *targets: Path | None) -> Model:
+def model_at(path: Path, options: Flags, settings: Settings, *targets: Path | None) -> Model:
     """Fails now if writing one of `targets` would destroy a file that the command reads."""
-    model = read_model(path)
+    model = read_model(path, settings.composites)
     for target in filter(None, targets):
         files.require_writable(target, path, *model.files, *options.files)
     return model

@@ -36,7 +36,7 @@ def export(
     with report.progress() as progress, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", OpenDimensionsWarning)
         progress(f"Reading {path}")
-        model = read_model(path)
+        model = read_model(path, settings.composites)
         imported = import_around_barriers(model, options.dims, options.input_shapes)
         checked = Check(model, imported, inputs) if check else None
         done = rewrite(model, imported, settings, progress)

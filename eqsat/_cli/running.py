@@ -125,7 +125,8 @@ def _searched(
     progress: Progress,
     outputs: Path | None,
 ) -> tuple[Graph, Plan, list[Array]]:
-    settings, model = settings_from(options, backend), model_at(path, options, outputs)
+    settings = settings_from(options, backend)
+    model = model_at(path, options, settings, outputs)
     names, needed = ([x.name for x in xs] for xs in (model.proto.graph.input, graph_inputs(model)))
     given = files.read_arrays(inputs, names, needed) if inputs else {}
     examples = {name: array.shape for name, array in given.items()}

@@ -50,11 +50,8 @@ def sweep(
     path: Path, options: Flags, vary: str, output: Path, plot: Path | None, as_json: bool
 ) -> None:
     (name, values), plot = _parsed(vary), plots.plot_path(output, plot)
-    settings, model, points = (
-        settings_from(options),
-        model_at(path, options, output, plot),
-        list[Point](),
-    )
+    settings, points = settings_from(options), list[Point]()
+    model = model_at(path, options, settings, output, plot)
     dims = {d.dim_param for x in model.proto.graph.input for d in x.type.tensor_type.shape.dim}
     if name not in (known := [*sorted(dims - {""}), *parameters(type(settings.device))]):
         raise EqsatError(f"cannot vary {name!r}; choose from {', '.join(known)}")

@@ -113,6 +113,7 @@ def _checks(rules: list[Rule], names: Sequence[str]) -> dict[str, Callable[[int,
         rule.name: partial(check_rule, rule)
         for rule in rules
         if not names or rule.name in names or rule.group in names
+        if not rule.defines  # It holds by definition. The audit runs it.
     }
     if not names or "simplifier" in names:
         checks["simplifier"] = check_simplifier

@@ -18,7 +18,7 @@ from eqsat._core.support.dag import postorder
 _T = TypeVar("_T")
 
 _DEEP = Node | kernel.Scalar
-_WITHOUT_SIZES = ops.Constant | ops.Rowwise | ops.Opaque | Number | Reduction | type
+_WITHOUT_SIZES = ops.Constant | ops.Composite | ops.Rowwise | ops.Opaque | Number | Reduction | type
 
 
 class Substitution:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import onnx
@@ -24,7 +25,16 @@ from eqsat._onnx.ops import (  # noqa: F401 (they fill CONVERTERS)
     resize,
     windows,
 )
-from eqsat._onnx.ops.call import CONVERTERS, Call, array_of, dtype_of, folded, is_constant
+from eqsat._onnx.ops.call import (
+    CONVERTERS,
+    Call,
+    Converter,
+    array_of,
+    dtype_of,
+    folded,
+    is_constant,
+)
+from eqsat._onnx.ops.custom import decomposed_user_op
 from eqsat._onnx.ops.functions import FunctionBody, body_of, has_body
 from eqsat._onnx.shapes import Binding
 from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, graphs_in, in_order, label, op_name
@@ -88,13 +98,15 @@ class Importer:
 
     def results(self, node: onnx.NodeProto, scope: Environment, opset: int) -> Sequence[Node]:
         call = Call(node, [lookup(scope, name) if name else None for name in node.input], opset)
+        if definition := self.model.user_op(node):
+            (made,) = _converted(partial(decomposed_user_op, definition), call)
+            return [self._settled(made) if call.is_known(SMALL) else made]
         _require_valid(node, opset)
         if node.op_type == "If":
             return self._inlined(*taken_branch(call, scope), opset)
         if node.op_type not in CONVERTERS:
             return self._by_definition(body_of(node, call))
-        converted = _converted(node.op_type, call)
-        results = [converted] if isinstance(converted, Node) else converted
+        results = _converted(CONVERTERS[node.op_type], call)
         if call.unread:
             raise NotModelledError(f"the attribute {min(call.unread)} is not supported")
         missing = set(node.output[len(results) :]) - {""}
@@ -168,9 +180,10 @@ def _text(name: str | bytes) -> str:
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
-def _converted(op_type: str, call: Call) -> Node | Sequence[Node]:
+def _converted(converter: Converter, call: Call) -> Sequence[Node]:
     try:
-        return CONVERTERS[op_type](call)
+        made = converter(call)
+        return [made] if isinstance(made, Node) else made
     except ShapeError as error:
         if isinstance(error, UndecidedError) or not call.open_sizes:
             raise

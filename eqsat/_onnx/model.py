@@ -2,13 +2,14 @@
 
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from eqsat._core.ir.definitions import Definition
 from eqsat._core.support.errors import EqsatError, one_line
 from eqsat._onnx.external import DataFile, DataFiles, External
 from eqsat._onnx.inlining import inlined
@@ -29,6 +30,12 @@ class Model:
     nodes: list[onnx.NodeProto]
     external: dict[str, External]  # The initializers that lie in other files, unread.
     files: dict[Path, DataFile]  # Those files.
+    composites: Sequence[Definition] = ()  # The ops that the user's rules files name or define.
+
+    def user_op(self, node: onnx.NodeProto) -> Definition | None:
+        if node.domain in STANDARD_DOMAINS or node.domain.startswith("ai.onnx."):
+            return None
+        return next((x for x in self.composites if x.is_users and x.name == node.op_type), None)
 
     @property
     def opset(self) -> int:
@@ -39,8 +46,15 @@ class Model:
             file.require_unchanged()
 
 
-def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
+def read_model(
+    source: str | os.PathLike[str] | onnx.ModelProto, composites: Sequence[Definition] = ()
+) -> Model:
     """A `ModelProto` is left as it is."""
+    for each in composites:
+        if each.is_users and onnx.defs.has(each.name):
+            raise EqsatError(
+                f"{each.place}: the name {each} is taken by a standard ONNX op; choose another"
+            )
     if isinstance(source, onnx.ModelProto):
         path, proto = None, onnx.ModelProto()
         proto.CopyFrom(source)
@@ -57,7 +71,7 @@ def read_model(source: str | os.PathLike[str] | onnx.ModelProto) -> Model:
     proto = inlined(proto) if proto.functions else proto
     external = _external_data(proto, files := DataFiles(path))
     unshadow(proto.graph)
-    return Model(proto, in_order(proto.graph), external, files.opened)
+    return Model(proto, in_order(proto.graph), external, files.opened, composites)
 
 
 def is_text(path: Path) -> bool:

@@ -43,6 +43,8 @@ class _NoProof(Exception):  # noqa: N818
 
 
 def prove(rule: Rule, effort: Effort = DEFAULT) -> Proof:
+    if any(KINDS.get(str(x._head)) is ops.Composite for y in rule.equations for x in terms_in(y)):
+        return Proof(Standing.SAMPLED, "the prover has no model of composite ops")
     try:
         try:
             with stand_ins.installed(rule.statement.__globals__):

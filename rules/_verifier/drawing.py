@@ -128,6 +128,11 @@ class Drawing:
             pool = dtype.extremes
         return Number.of(self.random.choice(pool), dtype)
 
+    def attribute(self, default: float | None) -> float:
+        """Of a composite op: a finite float32, often its default or one that the rule mentions."""
+        pool = [*self._numbers, *(0, 1, 2, 0.5, 0.1, -1.7, 1e-5), *[default or 1] * 3]
+        return Number.of(self.random.choice([x for x in pool if abs(x) < 1e30]), DType.F32).value
+
     def data(self, of: TensorType) -> Array:
         """One value throughout, that with one exception, or any values."""
         values = np.full(of.size, self.number(of.dtype).array)

@@ -14,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from eqsat._core.egraph import analysis
+from eqsat._core.egraph.compiler import fields_of
 from eqsat._core.egraph.evaluation import cautious
 from eqsat._core.egraph.rule import FACTORS, Equation
 from eqsat._core.egraph.symbols import (
@@ -28,6 +29,7 @@ from eqsat._core.egraph.terms import Property, Tensor, Term, head_of
 from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import UndecidedError, typical
 from eqsat._core.ir import ops
+from eqsat._core.ir.definitions import DEFINITIONS
 from eqsat._core.ir.dtypes import DType, Shape, TensorType, convert
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.ranges import positions
@@ -196,6 +198,8 @@ class _Attempt:
         kind, symbol = _KINDS[str(term._head)], term._attributes[0]
         if kind in (ops.Map, ops.Concat, ops.MatMul, ops.Convolution, ops.Gather):
             op, operands = getattr(self, f"_{kind.__name__.lower()}")(term, wish, firm)
+        elif kind is ops.Composite:
+            op, operands = self._composite(term, wish, firm)
         elif kind is ops.GatherAlong:
             op, operands = self._gather_along(term, wish)
         elif kind in (ops.Scan, ops.Sort):
@@ -286,6 +290,34 @@ class _Attempt:
             built.append(self._build(operand, own, firm or position > 0))
             shape, dtype = built[-1].shape, dtype if is_condition else built[-1].dtype
         return op, built
+
+    def _composite(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
+        draw, symbol = self._draw, term._attributes[0]
+        if isinstance(symbol, Unknown):
+            definition = draw.random.choice([x for x in DEFINITIONS.values() if x.arity == 1])
+        else:
+            definition = symbol._arguments[0] if isinstance(symbol, Symbol) else symbol.definition
+        dtypes = definition.sample_dtypes
+        usual = dtypes[0] if draw.chance(0.7) else draw.random.choice(dtypes)
+        shape, operands = wish.shape, []
+        for operand, dtype in zip(term._operands, usual, strict=True):
+            own = TensorType(wish.dtype if dtype is dtypes[0][-1] else dtype, shape)
+            operands.append(self._build(operand, own, firm or bool(operands)))
+            shape = operands[-1].shape
+        axes = (draw.axes(len(shape)) or (draw.axis(len(shape)),)) if definition.has_axes else ()
+        _require(shape or not axes)
+        numbers = tuple(draw.attribute(x) for x in definition.defaults.values())
+        drawn = ops.Composite(definition, axes[-1:] if draw.chance(0.5) else axes, numbers)
+        found = Unknown("found", object)
+        self._known[found] = drawn
+        for variable, value in fields_of(symbol, found):
+            if isinstance(variable, Unknown) and variable not in self._known:
+                with contextlib.suppress(IndexError):  # It names more axes than were drawn.
+                    self._known[variable] = self._value(value)
+                _require(variable in self._known)
+        op = self._value_if_bound(symbol) or drawn
+        _require(all(axis < len(shape) for axis in op.axes))
+        return op, operands
 
     def _concat(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
         draw, (left, right), size = self._draw, term._operands, self._draw.size()

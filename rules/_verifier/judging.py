@@ -14,6 +14,7 @@ from eqsat._core.egraph.snapshot import ENode, Snapshot
 from eqsat._core.index.expressions import Index
 from eqsat._core.index.sizes import substituted
 from eqsat._core.ir import interpreter, numerics
+from eqsat._core.ir.definitions import in_primitives
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.interpreter import in_float64
@@ -143,7 +144,8 @@ def beyond_rounding(
     """Holds whatever now equals the graph's last output to the numerics of `mark`."""
     left = graph.outputs[-1]
     for right in _rivals(egraph, graph):
-        both = Graph(graph.inputs, (left, right), ("left", "right"))
+        stated = Graph(graph.inputs, (left, right), ("left", "right"))
+        both = replace(stated, outputs=tuple(in_primitives(stated.outputs)))
         try:
             own, got = interpreter.evaluate(both, arrays)
         except ShapeError:
@@ -151,7 +153,7 @@ def beyond_rounding(
         reason = _fault(both, arrays, in_float64(own), in_float64(got))
         if reason and not (mark is Mark.FINITE and _overflows(both, arrays)):
             inputs = dict(zip(graph.input_names, arrays, strict=True))
-            return Counterexample(reason, str(both), inputs, (own, got))
+            return Counterexample(reason, str(stated), inputs, (own, got))
     return None
 
 

@@ -10,8 +10,10 @@ from eqsat._core.egraph.snapshot import ENode, Snapshot
 from eqsat._core.index import access
 from eqsat._core.index.expressions import Index
 from eqsat._core.ir import ops
-from eqsat._core.ir.dtypes import Array, DType, convert
-from eqsat._core.ir.interpreter import in_float64
+from eqsat._core.ir.definitions import decomposition
+from eqsat._core.ir.dtypes import Array, DType, TensorType, convert
+from eqsat._core.ir.graph import Node
+from eqsat._core.ir.interpreter import in_float64, propagate
 from eqsat._core.ir.reductions import SUM, Reduction
 from eqsat._core.plan.kernel import Sharing
 
@@ -90,9 +92,17 @@ class Meaning:
             raise NotALayoutError(f"{layout} sends different values to one element")
         return flat.reshape(like.shape)
 
+    def _step(self, node: Node, operands: list[Array]) -> Array:
+        value = np.asarray(self._op(node.op, operands))
+        return value if self._exact else in_float64(value)
+
     def _op(self, op: ops.Op, operands: list[Array]) -> Array:
         if isinstance(op, ops.Input):
             return self._inputs[op.name]
+        if isinstance(op, ops.Composite):
+            graph = decomposition(op, *(TensorType(DType.of(x), x.shape) for x in operands))
+            given = dict(zip(graph.inputs, operands, strict=True))
+            return propagate(graph.outputs, given, self._step)[0]
         if isinstance(op, ops.Gather | ops.GatherAlong):
             operands = [operands[0], _clamped(operands[1], operands[0].shape[op.axis])]
         if isinstance(op, ops.Movement | ops.Rowwise) or not operands or not self._exact:

@@ -95,7 +95,20 @@ def inputs_for(graph: Graph, mark: Mark, seed: int) -> Iterator[list[Array]]:
     )
     mild = [each for each in FLAVOURS[mark] if each in (ordinary, special, masked)]
     for flavour in mild if multiplies else FLAVOURS[mark]:
-        yield [drawn(generator, flavour, x.dtype, x.shape, multiplies) for x in graph.inputs]
+        arrays = [drawn(generator, flavour, x.dtype, x.shape, multiplies) for x in graph.inputs]
+        yield arrays if mark is Mark.EXACT else _within_axes(graph, arrays)
+
+
+def _within_axes(graph: Graph, arrays: list[Array]) -> list[Array]:
+    """The interpreter refuses a gather's position outside its axis, and would judge nothing."""
+    given = dict(zip(graph.inputs, arrays, strict=True))
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Gather | ops.GatherAlong) and node.operands[1] in given:
+            table, positions = node.operands
+            given[positions] = np.asarray(
+                np.fmod(given[positions], max(table.shape[node.op.axis], 1))
+            )
+    return list(given.values())
 
 
 def drawn(

@@ -1,7 +1,7 @@
 """What is known about tensors besides their values. Rules ask for it in their patterns."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from eqsat._core.index.proofs import at_least
@@ -63,9 +63,17 @@ def _is_thin(node: Node, varying: set[Node]) -> bool:
 def masked_in(graph: Graph) -> set[Node]:
     masked: set[Node] = set()
     for node in graph.nodes:
-        if _holds_mask(node.op) or (masked.intersection(node.operands) and not _unmasks(node.op)):
+        if isinstance(node.op, ops.Composite):
+            masked.update([node] if _gives_mask(node.op, node.operands, masked) else [])
+        elif _holds_mask(node.op) or (masked.intersection(node.operands) and not _unmasks(node.op)):
             masked.add(node)
     return masked
+
+
+def _gives_mask(op: ops.Composite, operands: Sequence[Node], masked: set[Node]) -> bool:
+    inputs = tuple(Node(ops.Input("", x.type, x in masked), (), x.type) for x in operands)
+    result = op.definition.decomposed(op, *inputs)
+    return result in masked_in(Graph(inputs, (result,), ("",)))
 
 
 def _holds_mask(op: ops.Op) -> bool:

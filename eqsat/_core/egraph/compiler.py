@@ -26,9 +26,9 @@ from eqsat._core.egraph.symbols import (
     Unknown,
     symbols_in,
 )
-from eqsat._core.egraph.terms import Property, Tensor, Term, having
+from eqsat._core.egraph.terms import Property, Tensor, Term, having, item_by_item
 from eqsat._core.index.sizes import UndecidedError
-from eqsat._core.ir.ops import Op
+from eqsat._core.ir.ops import Composite, Op
 
 
 class _Code(NamedTuple):
@@ -106,6 +106,11 @@ class CompiledEquation:
         self._choices = [symbol for symbol in used if isinstance(symbol, EachOf)]
         self._asked = [symbol for symbol in used if symbol in self._bound]
         self._facts += self._type_facts()
+
+    @property
+    def heads(self) -> set[str]:
+        """The tables that either side mentions."""
+        return {term._head for term in self._terms if term._head}
 
     @property
     def asks(self) -> bool:
@@ -202,12 +207,7 @@ class CompiledEquation:
         if isinstance(attribute, Unknown) and attribute not in self._defined:
             return self._bound.setdefault(attribute, next(self._names))
         found = Unknown("found", object)
-        pairs: list[tuple[Any, Symbol]] = [(attribute, found)]
-        op = attribute._function if isinstance(attribute, DeferredCall) else None
-        if isinstance(op, type) and issubclass(op, Op):
-            fields = (getattr(found, field.name) for field in dataclasses.fields(op))
-            pairs = list(zip(attribute._arguments, fields, strict=True))
-        for wanted, value in pairs:
+        for wanted, value in fields_of(attribute, found):
             if isinstance(wanted, Unknown) and not self._is_bound(wanted):
                 self._defined[wanted] = value
             else:
@@ -249,6 +249,16 @@ class CompiledEquation:
         name = next(self._names)
         self._results[name] = attribute
         return name
+
+
+def fields_of(attribute: Any, found: Symbol) -> list[tuple[Any, Symbol]]:
+    """Each part that a pattern states of an op, with that part of the op which was `found`."""
+    op = attribute._function if isinstance(attribute, DeferredCall) else None
+    if not (isinstance(op, type) and issubclass(op, Op)):
+        return [(attribute, found)]
+    fields = (getattr(found, field.name) for field in dataclasses.fields(op))
+    pairs = list(zip(attribute._arguments, fields, strict=True))
+    return [item for pair in pairs for item in item_by_item(*pair)] if op is Composite else pairs
 
 
 def _rule(facts: Sequence[str], actions: Sequence[str], ruleset: str, name: str) -> str:

@@ -110,6 +110,7 @@ class EgglogGraph:
             compiled = CompiledEquation(
                 equation, rule.mark, self.tables.intern, repeats, self._limit_scale, total
             )
+            self.tables.declare_composites(compiled.heads)
             for relation, attributes in compiled.properties.items():
                 self.tables.declare_property(relation, attributes)
                 if relation in analysis.HEREDITARY:

@@ -21,6 +21,7 @@ from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.symbols import Unknown
 from eqsat._core.egraph.terms import Property, ScalarTerm, Tensor, Tensors, Term
 from eqsat._core.ir import ops
+from eqsat._core.ir.definitions import Definition
 from eqsat._core.support.dag import postorder
 
 
@@ -48,6 +49,7 @@ class Equation:
     _match_limit: MatchLimit
     _retires_left: bool = False
     _knows_open_sizes: bool = True  # Its Python was written with those in mind.
+    _text: str = ""  # How to print it, if its terms would say little.
 
     @functools.cached_property
     def _heads(self) -> frozenset[str]:
@@ -115,6 +117,7 @@ class Rule:
     stage: Stage
     statement: Statement
     file: Path | None = None  # The user's file that it was loaded from.
+    defines: Definition | None = None  # It equates that composite op with its decomposition.
 
     @functools.cached_property
     def equations(self) -> list[Equation]:

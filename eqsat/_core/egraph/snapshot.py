@@ -1,5 +1,6 @@
 """An e-graph as plain values, which is all that extraction and the audit see of it."""
 
+import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from eqsat._core.ir.dtypes import TensorType
 from eqsat._core.ir.graph import Node
-from eqsat._core.ir.ops import varies
+from eqsat._core.ir.ops import Composite, varies
 
 
 class ENode(NamedTuple):
@@ -47,6 +48,35 @@ class Snapshot:
                     found[number] = node, result.size if head == "Constant" else held
                     break
         return found
+
+    @functools.cached_property
+    def in_primitives(self) -> "Snapshot":
+        """What plans are made from: no composite op, and no class that only those can make."""
+        enodes = [(owner, enode) for owner, each in enumerate(self.classes) for enode in each]
+        kept = [(owner, e) for owner, e in enodes if not isinstance(e.attributes[0], Composite)]
+        if len(kept) == len(enodes):
+            return self
+        number: dict[Any, int] = number_classes(
+            [
+                Row(enode.head, (i,), enode.children, owner, owner not in self.types)
+                for i, (owner, enode) in enumerate(kept)
+            ]
+        )
+
+        def renumbered(among: Sequence[ENode]) -> list[ENode]:
+            whole = (e for e in among if all(child in number for child in e.children))
+            return [e._replace(children=tuple(number[x] for x in e.children)) for e in whole]
+
+        classes: list[list[ENode]] = [[] for _ in number]
+        for owner, enode in kept:
+            if owner in number:
+                classes[number[owner]] += renumbered([enode])
+        return Snapshot(
+            classes,
+            {new: self.types[old] for old, new in number.items() if old in self.types},
+            {node: number[old] for node, old in self.class_of.items()},
+            renumbered(self.properties),
+        )
 
 
 class Row(NamedTuple):

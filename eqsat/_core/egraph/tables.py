@@ -4,7 +4,7 @@ No text from the user's graph reaches egglog. Every attribute, names included, i
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from eqsat._core.egraph import analysis
@@ -16,7 +16,8 @@ from eqsat._core.ir.dtypes import TensorType
 from eqsat._core.ir.graph import Graph, Node
 
 _TENSOR_HEADS = {head_of(op, arity): arity for op in ops.OPS for arity in op.ARITIES}
-_WITHOUT_HEREDITY = ("Opaque", "Foreign", "Rowwise")
+_WITHOUT_HEREDITY = ("Opaque", "Foreign", "Rowwise", "Composite")
+_COMPOSITE_HEADS = frozenset(head_of(ops.Composite, arity) for arity in ops.Composite.ARITIES)
 _CONSTRUCTORS = {
     **{head: ("i64" + " Tensor" * arity, "Tensor") for head, arity in _TENSOR_HEADS.items()},
     "Store": ("i64 i64 i64 Scalar", "Tensor"),
@@ -30,6 +31,11 @@ _CONSTRUCTORS = {
     "GroupReduce": ("i64 i64 i64 Scalar", "Scalar"),
     **{f"Apply{arity}": ("i64" + " Scalar" * arity, "Scalar") for arity in ops.Map.ARITIES},
 }
+
+
+def _constructor(head: str) -> str:
+    arguments, sort = _CONSTRUCTORS[head]
+    return f"(constructor {head} ({arguments}) {sort})"
 
 
 class _Interner:
@@ -52,6 +58,7 @@ class Tables:
     def __init__(self, graph: Graph, database: Database) -> None:
         self.intern, self._database = _Interner(), database
         self._properties: set[str] = set()  # The relations that are declared.
+        self._undeclared = set(_COMPOSITE_HEADS)  # Only a user's rules need these tables.
         self._inheriting: set[tuple[str, str]] = set()  # Which heads pass which of those on.
         self._facts = list(analysis.facts(graph))
         self._given_properties = {fact.relation for fact in self._facts}
@@ -115,7 +122,7 @@ class Tables:
         self._database.run(
             "(sort Tensor)",
             "(sort Scalar)",
-            *(f"(constructor {h} ({args}) {sort})" for h, (args, sort) in _CONSTRUCTORS.items()),
+            *(_constructor(head) for head in _CONSTRUCTORS if head not in self._undeclared),
             "(constructor Node (i64) Tensor)",
             # With no way to merge two types, an unsound rule stops the run.
             "(function type (Tensor) i64 :no-merge)",
@@ -140,6 +147,7 @@ class Tables:
         numbers: dict[Node, int] = {}
         for node in graph.nodes:
             numbers[node] = add(node.op, [numbers[operand] for operand in node.operands])
+        self.declare_composites(tables)
         for head, rows in tables.items():
             operands = [f"x{i}" for i in range(_TENSOR_HEADS[head])]
             made = f"({head} op {' '.join(f'(Node {x})' for x in operands)})"
@@ -147,6 +155,12 @@ class Tables:
             self._load_rows(head, f" t op {' '.join(operands)}", actions, rows)
         self._database.run("(run load 1)")
         return numbers
+
+    def declare_composites(self, heads: Iterable[str]) -> None:
+        """Declares the tables of composite ops that are among `heads`."""
+        for head in sorted(self._undeclared.intersection(heads)):
+            self._undeclared.remove(head)
+            self._database.run(_constructor(head))
 
     def declare_property(self, relation: str, attributes: int) -> None:
         """Declares the relation, with the rows that the graph itself gives."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 
-from eqsat._core.egraph.symbols import DeferredCall, Symbol, Unknown, lifted
+from eqsat._core.egraph.symbols import DeferredCall, Symbol, Unknown, as_tuple, lifted
 from eqsat._core.index.access import Access, Table
 from eqsat._core.index.expressions import Index
 from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import Size, if_positive
 from eqsat._core.ir import builder, ops
+from eqsat._core.ir.definitions import DEFINITIONS, Definition, as_attribute
 from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
 from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.reductions import REDUCTIONS, Reduction
@@ -76,6 +77,10 @@ class Tensor(Term):
     def slice(self, ranges: ops.Ranges) -> Tensor:
         """Takes the positions of one `range` on each axis."""
         return op_term(ops.Slice, [ranges], self)
+
+    def gather(self, positions: Tensor, axis: int) -> Tensor:
+        """Picks along an axis, as `np.take` does. The shape of `positions` replaces that axis."""
+        return op_term(ops.Gather, [_from_the_front(axis, self, builder.axis_of)], self, positions)
 
     def reduce(self, kind: Reduction | str, axes: ops.Axes) -> Tensor:
         """The reduced axes stay, at size 1."""
@@ -161,11 +166,19 @@ def op_term(op: type[ops.Op], fields: Iterable[object], *operands: Tensor) -> Te
     )
 
 
-def apply(op: ops.Op | str, *operands: _Term) -> _Term:
-    """Applies the elementwise function of that name, or an op that is a variable of the rule."""
+def apply(op: ops.Op | str, /, *operands: _Term, **attributes: Any) -> _Term:
+    """Applies the function or the composite op of that name, or an op that is a variable.
+
+    Only a composite op has `attributes`, as in `apply("softmax", x, axes=-1)`.
+    """
+    if isinstance(op, str) and op in DEFINITIONS:
+        return cast(_Term, composite(DEFINITIONS[op], operands, attributes))
     if isinstance(op, str):
         if op not in FUNCTIONS:
-            raise TypeError(f"no function is named {op!r}; choose from {', '.join(FUNCTIONS)}")
+            known = ", ".join([*FUNCTIONS, *DEFINITIONS])
+            raise TypeError(f"no function is named {op!r}; choose from {known}")
+        if attributes:
+            raise TypeError(f"{op} has no attribute {min(attributes)!r}")
         if len(operands) != FUNCTIONS[op].arity:
             raise TypeError(f"{op} takes {FUNCTIONS[op].arity} operands, got {len(operands)}")
         op = ops.Map(op)
@@ -179,6 +192,65 @@ def apply(op: ops.Op | str, *operands: _Term) -> _Term:
         )
         head = head_of(kind, len(operands))
     return (ScalarTerm if isinstance(operands[0], ScalarTerm) else Tensor)(head, (op,), operands)  # type: ignore[return-value]
+
+
+def composite(
+    definition: Definition, operands: Sequence[object], attributes: Mapping[str, Any]
+) -> Tensor:
+    """A float attribute that is left out has its default."""
+    names = ["axes"] * definition.has_axes + list(definition.defaults)
+    if unknown := attributes.keys() - names:
+        known = f"; it has {', '.join(names)}" if names else ""
+        raise TypeError(f"{definition} has no attribute {min(unknown)!r}{known}")
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if not len(operands) == len(tensors) == definition.arity:
+        wanted = f"{definition.arity} tensor{'s' * (definition.arity > 1)}"
+        by_name = f", and {', '.join(names)} by name" if names else ""
+        got = ", ".join("a tensor" if isinstance(x, Tensor) else "an attribute" for x in operands)
+        raise TypeError(f"{definition} takes {wanted}{by_name}; got {got or 'nothing'}")
+    given = {"axes": None, **definition.defaults, **attributes}
+    if missing := [name for name in names if given[name] is None]:
+        raise TypeError(f"{definition} needs a value for {missing[0]}, as in {missing[0]}=1")
+    axes = _axes_attribute(given["axes"], tensors[0]) if definition.has_axes else ()
+    numbers = [
+        _float_attribute(f"{name} of {definition}", given[name], tensors)
+        for name in definition.defaults
+    ]
+    return op_term(ops.Composite, [definition, axes, numbers], *tensors)
+
+
+def _axes_attribute(axes: Any, x: Tensor) -> object:
+    """Variables stay bare, so that a pattern can bind them."""
+    if isinstance(axes, int) or (isinstance(axes, Unknown) and axes._kind is int):
+        axes = (axes,)
+    if not isinstance(axes, tuple | list | Symbol):
+        raise TypeError("axes are an int, or a tuple of them")
+    items = axes if isinstance(axes, tuple | list) else [axes]
+    return (
+        axes if any(isinstance(a, Unknown) for a in items) else DeferredCall(as_axes, x.shape, axes)
+    )
+
+
+def as_axes(shape: Shape, axes: int | Sequence[int]) -> ops.Axes | None:
+    named = [axes] if isinstance(axes, int) else axes
+    fits = all(-len(shape) <= axis < len(shape) for axis in named)
+    return builder.axes_of(len(shape), named) if fits else None
+
+
+def _float_attribute(what: str, value: object, operands: Sequence[Tensor]) -> object:
+    if isinstance(value, Unknown) and value._kind is float:
+        return value
+    if not isinstance(value, int | float | Symbol):
+        raise TypeError(f"{what} must be a float")
+    return DeferredCall(as_attribute, value, *(x.dtype for x in operands))
+
+
+def item_by_item(field: Any, value: Symbol) -> list[tuple[Any, Any]]:
+    """A tuple in the pattern of a composite op is matched item by item, and may bind variables."""
+    if not (isinstance(field, DeferredCall) and field._function is as_tuple):
+        return [(field, value)]
+    items = [(x, value[i]) for i, x in enumerate(field._arguments)]
+    return [(len(items), DeferredCall(len, value)), *items]
 
 
 def either_order(op: ops.Op | str) -> list[Callable[[Tensor, Tensor], Tensor]]:

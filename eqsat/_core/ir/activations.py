@@ -9,6 +9,8 @@ from eqsat._core.ir.builder import apply
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.ops import Fill
 
+SELU_ALPHA, SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875  # As float32s.
+
 
 def if_negative(x: Node, value: Node) -> Node:
     return apply("where", apply("less", x, 0), value, x)
@@ -22,9 +24,17 @@ def leaky_relu(x: Node, slope: float = 0.01) -> Node:
     return if_negative(x, apply("mul", x, slope))
 
 
+def thresholded_relu(x: Node, threshold: float) -> Node:
+    return apply("where", apply("less", threshold, x), x, 0)
+
+
 def elu(x: Node, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Node:
     """With the scales it is SELU or CELU."""
     return scaled(if_negative(x, scaled(apply("expm1", scaled(x, input_scale)), alpha)), scale)
+
+
+def celu(x: Node, alpha: float) -> Node:
+    return elu(x, alpha, input_scale=1 / alpha if alpha else math.inf)
 
 
 def hard_sigmoid(x: Node, slope: float = 1 / 6, offset: float = 0.5) -> Node:
@@ -37,6 +47,10 @@ def hard_swish(x: Node, slope: float = 1 / 6) -> Node:
 
 def silu(x: Node, beta: float = 1) -> Node:
     return apply("mul", x, apply("sigmoid", scaled(x, beta)))
+
+
+def softsign(x: Node) -> Node:
+    return apply("div", x, apply("add", apply("abs", x), 1))
 
 
 def softplus(x: Node) -> Node:

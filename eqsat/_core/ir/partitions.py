@@ -23,6 +23,7 @@ MANY_KINDS = 24  # With more partitions that never repeat, neighbours share an e
 NEAR = 64  # Products of one value that lie within so many values stay together, as siblings.
 
 _NEVER_CONSTANT = ops.Input | ops.Opaque | ops.Foreign
+_PLAIN = ops.Elementwise | ops.Rowwise | ops.Composite
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +163,7 @@ def _groups(computed: list[Node], source: dict[Node, Node]) -> Iterator[list[Nod
     start = busy_until = needed_until = 0
     for i, node in enumerate(computed):
         is_scaled = any(isinstance(x.op, ops.Fill) for x in node.operands)  # That may be folded.
-        is_plain = isinstance(node.op, ops.Elementwise | ops.Rowwise) and not is_scaled
+        is_plain = isinstance(node.op, _PLAIN) and not is_scaled
         is_long = i - start >= MAX_VALUES and needed_until <= i < len(computed) - 1
         needed_until = max(needed_until, last_read.get(node, 0))
         if (node in stored or is_long) and is_plain and busy_until <= i:

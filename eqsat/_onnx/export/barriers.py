@@ -1,6 +1,7 @@
 """Imports a model that is to be written back: what we would not write again stays whole."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +10,8 @@ from onnx import helper
 
 from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import UndecidedError, is_open
-from eqsat._core.ir import ops
+from eqsat._core.ir import builder, ops
+from eqsat._core.ir.definitions import Definition
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.requirements import MayBroadcastError, RequirementError
@@ -22,6 +24,7 @@ from eqsat._onnx.converting import (
     require_well_formed,
     taken_branch,
 )
+from eqsat._onnx.export.composites import Signature, as_composite, signature
 from eqsat._onnx.export.dimensions import INPUTS, OpenDimensions, bind_open, open_dimensions
 from eqsat._onnx.export.disputes import (
     RESIZES,
@@ -49,6 +52,7 @@ from eqsat._onnx.inference import (
 )
 from eqsat._onnx.model import Model
 from eqsat._onnx.ops.call import Call, Origin, is_constant
+from eqsat._onnx.ops.custom import as_user_op
 from eqsat._onnx.ops.quantization import QUANTIZING
 from eqsat._onnx.shapes import Binding
 from eqsat._onnx.structure import MAX_RANK, STANDARD_DOMAINS, reads, rounds_up
@@ -71,6 +75,18 @@ class Imported:
     @property
     def is_open(self) -> bool:
         return bool(open_dimensions(self.binding))
+
+    @functools.cached_property
+    def custom_domains(self) -> dict[tuple[Definition, Signature], str]:
+        """The domain of each of the user's ops, for each way in which the model uses it."""
+        return {
+            (
+                x.op.definition,
+                signature([operands[y].type for y in node.input], x.shape),
+            ): node.domain
+            for x, (node, operands, _) in self.origins.items()
+            if isinstance(x.op, ops.Composite) and x.op.definition.is_users
+        }
 
 
 def import_around_barriers(
@@ -181,6 +197,8 @@ class _BarrierImporter(Importer):
     def results(self, node: onnx.NodeProto, scope: Environment, opset: int) -> Sequence[Node]:
         origin = Origin(node, {name: lookup(scope, name) for name in reads(node)})
         call = Call(node, [origin.operands.get(name) for name in node.input], opset)
+        if definition := self.model.user_op(node):
+            return self._user_op(definition, origin, call)
         if node.domain not in STANDARD_DOMAINS:
             return self._unmodelled(origin, call)
         with contextlib.suppress(NotModelledError):
@@ -191,6 +209,25 @@ class _BarrierImporter(Importer):
         if _stays_whole(node) or not self._unknown.keys().isdisjoint(origin.operands.values()):
             return self._unmodelled(origin, call)
         return self._convolution(node, call) or self._converted(origin, call, scope)
+
+    def _user_op(self, definition: Definition, origin: Origin, call: Call) -> Sequence[Node]:
+        if not self._unknown.keys().isdisjoint(origin.operands.values()):
+            return self._unmodelled(origin, call)
+        try:
+            whole = as_user_op(definition, call)
+        except MayBroadcastError as error:
+            self._history[-1][1].append(error)
+            lone = (builder.fill(0, x.dtype) for x in call.given)
+            result = as_user_op(definition, Call(origin.proto, list(lone), call.opset))
+            shape = self._broadcast_shape([x.shape for x in call.given])
+            return self._barrier(origin, [with_shape(result, shape)])
+        except UndecidedError as error:
+            if isinstance(error, RequirementError):
+                self._refine(error)
+            return self._unmodelled(origin, call)
+        if whole.type.size == 0:
+            return self._barrier(origin, [with_shape(whole, whole.shape)])
+        return self._taken_apart(origin, [whole])
 
     def _convolution(self, node: onnx.NodeProto, call: Call) -> list[Node]:
         if node.op_type in ("Conv", "ConvTranspose"):
@@ -228,6 +265,9 @@ class _BarrierImporter(Importer):
                 return self._barrier(origin)
             raise
         if not has_disputed_values(node.op_type, call):
+            named = () if is_folded(made[0]) else self.model.composites
+            if whole := as_composite(node, call, made[0], named):
+                return self._taken_apart(origin, [whole])
             if not is_folded(made[0]) and (whole := as_rowwise(origin, made[0], call.opset)):
                 is_alone = isinstance(whole.op, ops.Rowwise)
                 return [whole] if is_alone else self._taken_apart(origin, [whole])
@@ -260,11 +300,14 @@ class _BarrierImporter(Importer):
             shapes[1] = tuple(call.integers(1) or ())
         elif op_type not in BROADCASTING:
             return self._unmodelled(origin, call)
-        rank, position = max(map(len, shapes)), len(self._history) - 1
-        columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
-        shape = tuple(self._dimensions.broadcast(sizes, position) for sizes in columns)
+        shape = self._broadcast_shape(shapes)
         (inferred,) = self._inference.of(origin, self._unknown)
         return self._barrier(origin, [inferred._replace(shape=shape)])
+
+    def _broadcast_shape(self, shapes: Sequence[Shape]) -> Shape:
+        rank, position = max(map(len, shapes)), len(self._history) - 1
+        columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+        return tuple(self._dimensions.broadcast(sizes, position) for sizes in columns)
 
     def _unmodelled(self, origin: Origin, call: Call) -> Sequence[Node]:
         node = origin.proto

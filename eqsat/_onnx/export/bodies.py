@@ -92,7 +92,7 @@ def _as_model(body: onnx.GraphProto, inputs: Sequence[onnx.ValueInfoProto], oute
     proto.opset_import.extend(outer.proto.opset_import)
     copy_fields(body, proto.graph, but={"input"})
     proto.graph.input.extend(inputs)
-    return Model(proto, in_order(proto.graph), {}, {})
+    return Model(proto, in_order(proto.graph), {}, {}, outer.composites)
 
 
 class _Types:

@@ -14,6 +14,7 @@ from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.support.dag import postorder
+from eqsat._onnx.export.composites import OP_TYPES
 
 MAX_FACTORS = 3
 _CUBIC = 0.044715  # In the approximation of GELU by tanh.
@@ -80,6 +81,12 @@ class Fusions:
                 for x, epsilon in sorted(self._standardized(normal)):
                     settings = {"axis": -1, "epsilon": epsilon}
                     yield Fusion("LayerNormalization", (x, scale, *bias), settings)
+                for op, x in self._on_rows(normal):
+                    if op.definition.name == "layer_norm" or (
+                        op.definition.name == "rms_norm" and not bias
+                    ):
+                        settings = {"axis": -1, **op.attributes}
+                        yield Fusion(OP_TYPES[op.definition.name], (x, scale, *bias), settings)
 
     def _as_standardized(self, y: int) -> Iterator[tuple[int, float]]:
         """Each `x` and `epsilon` for which it is (x - mean) / √(variance + epsilon)."""
@@ -128,6 +135,13 @@ class Fusions:
         for _, (op,), children in self._egraph.classes[y]:
             if isinstance(op, ops.Map | ops.Rowwise) and op.name == name:
                 yield children
+        yield from ((x,) for op, x in self._on_rows(y) if OP_TYPES.get(op.definition.name) == name)
+
+    def _on_rows(self, y: int) -> Iterator[tuple[ops.Composite, int]]:
+        """The composite ops along the last axis in a class, each with its operand."""
+        for _, (op,), children in self._egraph.classes[y]:
+            if isinstance(op, ops.Composite) and op.axes == (len(self._types[y].shape) - 1,):
+                yield op, children[0]
 
     def _either(self, y: int, name: str) -> list[tuple[int, ...]]:
         return [pair for a, b in self._args(y, name) for pair in ((a, b), (b, a))]

@@ -10,12 +10,13 @@ from eqsat._core.egraph.analysis import masked_in
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import builder, ops
-from eqsat._core.ir.dtypes import DType, Number, Shape
+from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.partitions import Partition
+from eqsat._core.ir.reductions import SUM
 from eqsat._core.support.dag import postorder
 from eqsat._onnx.converting import SMALL
-from eqsat._onnx.export import costs, views, writers
+from eqsat._onnx.export import composites, costs, views, writers
 from eqsat._onnx.export.barriers import Imported
 from eqsat._onnx.export.fusions import Fusion, Fusions
 from eqsat._onnx.export.idioms import as_space_to_depth, concat_operands, is_zero, tilings, unpadded
@@ -61,6 +62,7 @@ class Lowerings:
     ) -> None:
         self.lowerings: list[Lowering] = []
         self._egraph, self._types, self._sizes = egraph, egraph.types, imported.sizes
+        self._custom_domains = imported.custom_domains
         self._has, self._opset = vocabulary.has, vocabulary.opset
         self._constants = {number: node for number, (node, _) in egraph.constants().items()}
         self._sources: dict[tuple[int, bool], list[_Source]] = {}
@@ -229,6 +231,30 @@ class Lowerings:
             case ops.Rowwise():
                 write = writers.rowwise(op, len(result.shape), self._opset)
                 self._add(self._cost(op.name, children[0]), number, children, write)
+            case ops.Composite() if op.definition.is_users:
+                self._user_op(op, number, children)
+            case ops.Composite():
+                self._whole(composites.spelling(op, source, self._opset), number, children[0])
+            case ops.Reduce(kind, axes) if kind is SUM and axes:  # Only a user's rule makes one.
+                self._whole(composites.reduction("ReduceSum", axes, self._opset), number, *children)
+
+    def _whole(self, spelling: composites.Spelling | None, number: int, source: int) -> None:
+        dtype = self._types[source].dtype
+        if spelling and self._has(spelling.op_type, dtype):
+            cost, scale = self._cost(spelling.op_type, source), spelling.scale
+            ones = [] if scale is None else [self._filled(Number.of(1, dtype), scale)]
+            self._add(cost, number, [source, *ones], writers.spelled(spelling))
+
+    def _user_op(self, op: ops.Composite, number: int, children: tuple[int, ...]) -> None:
+        """Only in a way that the model uses it already, which its runtime must then have."""
+        shape, dtypes = self._types[number].shape, [self._types[x].dtype for x in children]
+        for sources in itertools.product(*map(self._broadcast_from, children)):
+            types = [TensorType(dtype, x.shape) for dtype, x in zip(dtypes, sources, strict=True)]
+            domain = self._custom_domains.get((op.definition, composites.signature(types, shape)))
+            if domain and ops.broadcast_shape(*(x.shape for x in sources)) == shape:
+                name, inputs = op.definition.name, [x.value for x in sources]
+                write = writers.custom(name, domain, op.attributes)
+                self._add(self._cost(name, number), number, inputs, write)
 
     def _view(
         self, number: int, source: ValueKey, spellings: Iterable[views.Spelling], copies: float = 1

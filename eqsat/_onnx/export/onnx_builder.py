@@ -152,7 +152,8 @@ class OnnxBuilder:
             key: Hashable = len(firsts)
             if self.barriers.isdisjoint(node.output):
                 settings = sorted(attribute.SerializeToString() for attribute in node.attribute)
-                key = node.op_type, tuple(node.input), tuple(map(bool, node.output)), *settings
+                kind = node.domain, node.op_type
+                key = kind, tuple(node.input), tuple(map(bool, node.output)), *settings
             if (first := firsts.setdefault(key, node)) is node:
                 continue
             for name, same in zip(node.output, first.output, strict=True):

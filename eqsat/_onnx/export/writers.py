@@ -1,16 +1,17 @@
 """How each kind of lowering writes its nodes, once extraction has chosen it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Number, Shape
 from eqsat._core.ir.graph import Node
 from eqsat._core.ir.partitions import with_ops
+from eqsat._onnx.export.composites import Spelling, reduction
 from eqsat._onnx.export.onnx_builder import OnnxBuilder
 from eqsat._onnx.export.size_expressions import Expression
 from eqsat._onnx.ops.call import Origin
@@ -25,6 +26,22 @@ def single(op_type: str, *integers: Sequence[int], **attributes: Any) -> Writer:
     def write(onnx_builder: OnnxBuilder, _: Own, inputs: list[str]) -> str:
         constants = map(onnx_builder.integers, integers)
         return onnx_builder.node(op_type, [*inputs, *constants], **attributes)[0]
+
+    return write
+
+
+def spelled(spelling: Spelling) -> Writer:
+    integers = [spelling.axes] if spelling.axes else []
+    return single(spelling.op_type, *integers, **spelling.attributes)
+
+
+def custom(op_type: str, domain: str, attributes: Mapping[str, float]) -> Writer:
+    def write(onnx_builder: OnnxBuilder, _: Own, inputs: list[str]) -> str:
+        (name,) = onnx_builder.node(op_type, inputs, domain=domain)
+        onnx_builder.nodes[-1].attribute.extend(
+            helper.make_attribute(*x) for x in attributes.items()
+        )
+        return name
 
     return write
 
@@ -74,8 +91,7 @@ def rowwise(op: ops.Rowwise, rank: int, opset: int) -> Writer:
     """One with no origin is a reduction. Before opset 11, no axis counts from the end."""
     last = -1 if opset >= 11 else rank - 1
     if op.origin is None:
-        takes_axes = opset >= (13 if op.name == "ReduceSum" else 18)
-        return single(op.name, [last]) if takes_axes else single(op.name, axes=[last])
+        return spelled(reduction(op.name, (last,), opset))
 
     def write(onnx_builder: OnnxBuilder, own: Own, inputs: list[str]) -> str:
         origin: Origin = own[op].origin  # type: ignore[attr-defined]

@@ -173,7 +173,7 @@ def _leaky_relu(x: Node, call: Call) -> Node:
 
 @activation("ThresholdedRelu")
 def _thresholded_relu(x: Node, call: Call) -> Node:
-    return apply("where", apply("less", call.attribute("alpha", 1.0), x), x, 0)
+    return activations.thresholded_relu(x, call.attribute("alpha", 1.0))
 
 
 @activation("Elu")
@@ -183,14 +183,13 @@ def _elu(x: Node, call: Call) -> Node:
 
 @activation("Selu")
 def _selu(x: Node, call: Call) -> Node:
-    alpha = call.attribute("alpha", 1.67326319217681884765625)
-    return activations.elu(x, alpha, call.attribute("gamma", 1.05070102214813232421875))
+    alpha = call.attribute("alpha", activations.SELU_ALPHA)
+    return activations.elu(x, alpha, call.attribute("gamma", activations.SELU_GAMMA))
 
 
 @activation("Celu")
 def _celu(x: Node, call: Call) -> Node:
-    alpha = call.attribute("alpha", 1.0)
-    return activations.elu(x, alpha, input_scale=1 / alpha if alpha else math.inf)
+    return activations.celu(x, call.attribute("alpha", 1.0))
 
 
 @activation("HardSigmoid")
@@ -208,17 +207,13 @@ def _swish(x: Node, call: Call) -> Node:
     return activations.silu(x, call.attribute("alpha", 1.0))
 
 
-@activation("Softsign")
-def _softsign(x: Node, call: Call) -> Node:
-    return apply("div", x, apply("add", apply("abs", x), 1))
-
-
 @activation("Gelu")
 def _gelu(x: Node, call: Call) -> Node:
     return activations.gelu(x, call.choice("approximate", "none", "tanh"))
 
 
 activation("Softplus")(lambda x, _: activations.softplus(x))
+activation("Softsign")(lambda x, _: activations.softsign(x))
 activation("Mish")(lambda x, _: activations.mish(x))
 
 

@@ -24,7 +24,7 @@ from eqsat._core.ir.ops.views import (
     Transpose,
     as_slice,
 )
-from eqsat._core.ir.ops.whole import Foreign, Opaque, Rowwise
+from eqsat._core.ir.ops.whole import Composite, Foreign, Opaque, Rowwise
 
 __all__ = [
     "OPS",
@@ -32,6 +32,7 @@ __all__ = [
     "Axes",
     "Broadcast",
     "Cast",
+    "Composite",
     "Concat",
     "Constant",
     "Convolution",

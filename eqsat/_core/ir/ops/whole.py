@@ -4,12 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from eqsat._core.ir.dtypes import Array, DType, TensorType, convert
 from eqsat._core.ir.foreign import run_model
-from eqsat._core.ir.ops.base import Op
+from eqsat._core.ir.ops.base import Axes, Op
 from eqsat._core.support.errors import NotModelledError, ShapeError
+
+if TYPE_CHECKING:
+    from eqsat._core.ir.definitions import Definition
+
+
+@dataclass(frozen=True, eq=False)
+class Composite(Op):
+    """An op that a user's rule names, such as a softmax. Its decomposition gives its meaning.
+
+    It is never in a plan. `numbers` are its float attributes, in the order of its definition.
+    """
+
+    ARITIES = (1, 2, 3, 4)
+    definition: Definition
+    axes: Axes = ()
+    numbers: tuple[float, ...] = ()
+
+    @property
+    def attributes(self) -> dict[str, float]:
+        return dict(zip(self.definition.defaults, self.numbers, strict=True))
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.definition.infer(self, *operands)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.definition.evaluate(self, *operands)
+
+    @property
+    def _key(self) -> tuple[object, ...]:
+        """NaN equals NaN, and -0.0 differs from 0.0."""
+        return self.definition, self.axes, *(float(n).hex() for n in self.numbers)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Composite) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __str__(self) -> str:
+        shown = [str(self.axes)] * self.definition.has_axes
+        shown += [f"{name}={value:g}" for name, value in self.attributes.items()]
+        return self.definition.name + (f"<{', '.join(shown)}>" if shown else "")
 
 
 @dataclass(frozen=True, eq=False)
