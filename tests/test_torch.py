@@ -234,3 +234,15 @@ def test_a_norm_trains_under_autocast(torch, norm):
         (y * weights).sum().backward()
         results.append([y, *(p.grad for p in module.parameters()), *module.buffers()])
     assert_close(torch, results[1], results[0], 1.6e-2)
+
+
+def test_a_region_knows_its_fx_nodes_and_the_users_lines(torch, caplog):
+    def gate(x):
+        doubled = x * 2
+        return torch.nn.functional.relu(doubled)
+
+    caplog.set_level(logging.DEBUG, "eqsat")
+    torch.compile(gate, backend="eqsat")(torch.ones(8))
+    line = gate.__code__.co_firstlineno
+    assert f"mul (aten.mul.Tensor) at test_torch.py:{line + 1}, " in caplog.text
+    assert f"relu (aten.relu.default) at test_torch.py:{line + 2}" in caplog.text

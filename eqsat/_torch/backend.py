@@ -10,7 +10,9 @@ from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._subclasses import FakeTensorMode
+from torch.fx import GraphModule, Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.traceback import preserve_node_meta
 
 from eqsat._core.support.bounded import BoundedDict
 from eqsat._core.support.errors import EqsatError, described
@@ -119,11 +121,14 @@ def _specialised(function: Callable[..., Any], arguments: list[Any], planner: Pl
     places = [i for i, x in enumerate(arguments) if isinstance(x, Tensor)]
     numbers = {i: None if isinstance(x, Tensor) else x for i, x in enumerate(arguments)}
 
+    # Only an interpreter hands each node's stack trace on to the nodes that are traced from it.
+    interpreted = Interpreter(function).run if isinstance(function, GraphModule) else function
+
     def on_tensors(*tensors: Any) -> Any:
-        return function(*(numbers | dict(zip(places, tensors, strict=True))).values())
+        return interpreted(*(numbers | dict(zip(places, tensors, strict=True))).values())
 
     try:
-        with torch.no_grad(), FakeTensorMode(allow_non_fake_inputs=True):
+        with torch.no_grad(), preserve_node_meta(), FakeTensorMode(allow_non_fake_inputs=True):
             fakes = [
                 torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
                 for x in map(arguments.__getitem__, places)

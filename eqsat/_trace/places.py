@@ -43,19 +43,22 @@ def users_line(error: BaseException | None = None) -> Place:
 
 def _innermost(frames: Iterable[tuple[FrameType, int]]) -> Place:
     """A library's line is named only if the traced function has none of the user's."""
-    places = []
+    found = Place()
     for frame, line in frames:
         if frame.f_globals.get("__name__") == "eqsat._trace.tracing":  # It called the function.
             break
-        if not _is_in(frame.f_code.co_filename, _OURS):
-            places.append(Place(frame.f_code.co_filename, line))
-    return min(places, key=lambda place: is_library(place.file), default=Place())
-
-
-def is_library(file: str) -> bool:
-    return file.startswith("<frozen") or _is_in(file, _OURS + _LIBRARIES)
+        if not is_library(file := frame.f_code.co_filename):
+            return Place(file, line)
+        if not (found.file or _is_ours(file)):
+            found = Place(file, line)
+    return found
 
 
 @cache
-def _is_in(file: str, folders: tuple[Path, ...]) -> bool:
-    return any(map(Path(file).is_relative_to, folders))
+def is_library(file: str) -> bool:
+    return file.startswith("<frozen") or any(map(Path(file).is_relative_to, _OURS + _LIBRARIES))
+
+
+@cache
+def _is_ours(file: str) -> bool:
+    return any(map(Path(file).is_relative_to, _OURS))
