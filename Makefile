@@ -3,6 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 EXAMPLE := examples/residual_norm.onnxtxt
 
+# Many tests start a process, and each would compile eqsat again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test golden lint test-extras test-shared test-profiles gpu-report
 
 demo: $(VENV)/.test
@@ -36,8 +39,9 @@ gpu-report: $(VENV)/.$(if $(shell command -v nvidia-smi),gpu-report,dev)
 	$(BIN)/python benchmarks/gpu_report.py gpu-report $(STEPS)
 
 # A stamp for each extra, so that it is installed again only when the dependencies change.
+# Each of them holds the extra `test`.
 $(VENV)/.test $(VENV)/.dev $(VENV)/.gpu-report: $(VENV)/.%: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "eqsat needs Python 3.11 or later; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
-	@touch $@
+	@touch $@ $(VENV)/.test

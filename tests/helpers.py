@@ -17,12 +17,13 @@ from eqsat._core.ir.numerics import check
 from eqsat._core.ir.ops import Input
 from eqsat._core.plan.kernel import Kernel
 from eqsat._core.plan.plan import Segment, Step
+from eqsat._core.support.effort import EFFORTS
 from eqsat._inputs import Signature
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._optimizer import extraction_of, optimize, search
 from eqsat._program import Program
-from eqsat._settings import Settings, profile
+from eqsat._settings import Settings, budget_of, profile
 from eqsat.extract import analytic
 from eqsat.extract.fusion.pricing import Pricer
 from eqsat.extract.gpu.schedules import schedules
@@ -33,6 +34,7 @@ from eqsat.runtime.cuda.detection import gpu_name
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 BACKENDS = ["numpy", "cpu", "emulate"] + ["cuda"] * bool(gpu_name())
+ON_CUDA = [name for name in BACKENDS if name in ("emulate", "cuda")]
 FASTEST = "cuda" if gpu_name() else "cpu"  # For tests of the front ends.
 
 
@@ -85,8 +87,14 @@ def in_onnxruntime(model, inputs=None, optimised=True):
     return inputs, session.run(None, inputs)
 
 
+def unprobed(device="h100", effort="normal", **options):
+    """Settings that give the usual plan, but take no time to learn why the search ended."""
+    budget = replace(budget_of(None, effort), probes=False)
+    return Settings(profile(device), **{"budget": budget, "effort": EFFORTS[effort], **options})
+
+
 def planned(graph, device="h100", **options):
-    return optimize(graph, Settings(profile(device), **options)).after
+    return optimize(graph, unprobed(device, **options)).after
 
 
 def points(plan):
@@ -119,7 +127,7 @@ def assert_gives(graph, inputs, expected, device="h100", **options):
 
 def reaches(start, goal, rules=RULES, beside=()):
     """Whether saturating `start`, with the nodes `beside` it, puts `goal` in the same class."""
-    egraph = saturate(graph_of(start, *beside), rules, FACTORS, Budget()).egraph
+    egraph = saturate(graph_of(start, *beside), rules, FACTORS, Budget(probes=False)).egraph
     owners = {
         (enode.attributes[0], enode.children): number
         for number in egraph.types
@@ -159,6 +167,6 @@ class Whim(Pricer):
 
 
 def planned_at_random(graph, seed):
-    extraction = replace(extraction_of(search(graph, Settings()), Settings()), pricer=Whim(seed))
+    extraction = replace(extraction_of(search(graph, unprobed()), Settings()), pricer=Whim(seed))
     parts = {key: extraction.best_steps(key, extraction.pricer) for key in extraction.egraphs}
     return extraction.assembled(parts)

@@ -12,13 +12,13 @@ from eqsat.runtime.cuda.detection import gpu_name
 from tests import fake_cupy
 from tests.helpers import BACKENDS, onnx_text
 
-MODEL = """m (float[rows,8] x, float[8,8] w) => (float[rows,8] y, float[rows,8] same) {
+MODEL = """m (float[rows,12] x, float[12,12] w) => (float[rows,12] y, float[rows,12] same) {
     p = MatMul(x, w)
     y = Relu(p)
     same = Identity(x)
 }"""
-X = np.arange(-12, 12, dtype=np.float32).reshape(3, 8)
-W = np.arange(64, dtype=np.float32).reshape(8, 8) % 5
+X = np.arange(-30, 30, dtype=np.float32).reshape(5, 12)
+W = np.arange(144, dtype=np.float32).reshape(12, 12) % 5
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def misaligned(array):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_inputs_may_be_any_view_and_are_never_changed(path, backend):
-    program = eqsat.compile(path, backend, dims={"rows": 3})
+    program = eqsat.compile(path, backend, dims={"rows": 5})
     assert (program.input_names, program.output_names) == (("x", "w"), ("y", "same"))
     for x in (X.copy(), np.asfortranarray(X), misaligned(X), X[::-1].copy()[::-1], X.astype(">f4")):
         x.flags.writeable = False
@@ -48,7 +48,7 @@ def test_inputs_may_be_any_view_and_are_never_changed(path, backend):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_calls_share_nothing(path, backend):
-    program = eqsat.compile(str(path), backend, dims={"rows": 3})
+    program = eqsat.compile(str(path), backend, dims={"rows": 5})
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda k: program(X + k, W)[0], range(40)))
     for k, y in enumerate(results):
@@ -59,18 +59,18 @@ def test_calls_share_nothing(path, backend):
     ("arrays", "message"),
     [
         ((X,), "takes 2 inputs"),
-        ((X[:2], W), r"'x' must have the shape \[3, 8\], got \[2, 8\]"),
+        ((X[:2], W), r"'x' must have the shape \[5, 12\], got \[2, 12\]"),
         ((X, W.astype(np.float64)), "'w' must have the dtype float32, got float64"),
         ((X.tolist(), W), "must be an array, got a list"),
     ],
 )
 def test_a_wrong_input_is_named(path, arrays, message):
     with pytest.raises(eqsat.EqsatError, match=message):
-        eqsat.compile(path, "numpy", dims={"rows": 3})(*arrays)
+        eqsat.compile(path, "numpy", dims={"rows": 5})(*arrays)
 
 
 def test_auto_takes_the_gpu_if_there_is_one(path):
-    assert eqsat.compile(path, dims={"rows": 3}).backend == ("cuda" if gpu_name() else "cpu")
+    assert eqsat.compile(path, dims={"rows": 5}).backend == ("cuda" if gpu_name() else "cpu")
 
 
 @pytest.mark.parametrize("real", [False, True])
@@ -81,14 +81,14 @@ def test_gpu_arrays_stay_on_the_gpu(path, monkeypatch, real):
         pytest.skip("needs a GPU")
     import cupy
 
-    program = eqsat.compile(path, dims={"rows": 3})
+    program = eqsat.compile(path, dims={"rows": 5})
     assert program.backend == "cuda"
     shifted = cupy.asarray(np.append(np.float32(0), X))[1:].reshape(X.shape)
     y, _ = program(shifted, cupy.asarray(W.T.copy()).T)
     np.testing.assert_array_equal(y.get(), np.maximum(X @ W, 0))
     assert type(program(X, W)[0]) is np.ndarray
     with pytest.raises(eqsat.EqsatError, match="takes arrays on the host"):
-        eqsat.compile(path, "numpy", dims={"rows": 3})(shifted, W)
+        eqsat.compile(path, "numpy", dims={"rows": 5})(shifted, W)
 
 
 def test_the_public_names():
@@ -120,7 +120,7 @@ def negated_twice(x):
 )
 def test_an_option_of_the_wrong_kind_is_named(path, options, message):
     with pytest.raises(eqsat.EqsatError, match=message):
-        eqsat.compile(path, dims={"rows": 3}, **options)
+        eqsat.compile(path, dims={"rows": 5}, **options)
 
 
 FORKING = """
@@ -128,7 +128,7 @@ import multiprocessing, sys, numpy as np, eqsat
 
 def last_row(rows):
     program = eqsat.compile(sys.argv[1], "numpy", dims={"rows": rows})
-    return program(np.full((rows, 8), rows, "f4"), np.eye(8, dtype="f4"))[0][-1, 0], str(program)
+    return program(np.full((rows, 12), rows, "f4"), np.eye(12, dtype="f4"))[0][-1, 0], str(program)
 
 last_row(2)
 with multiprocessing.get_context("fork").Pool(2) as pool:
@@ -140,5 +140,6 @@ assert egglog.bindings.EGraph and egglog.EGraph()
 """
 
 
+@pytest.mark.slow
 def test_a_child_of_fork_searches_as_its_parent_does(path):
     subprocess.run([sys.executable, "-c", FORKING, path], check=True)

@@ -37,7 +37,12 @@ def assert_as_interpreted(graph, inputs, labels, device="h100", rounding=True):
                 np.testing.assert_array_equal(got, want, label, strict=True)
 
 
-@pytest.mark.parametrize("dtype", DType)
+LIKE_OTHERS = DType.I16, DType.U16, DType.U32, DType.F64  # The quick tests have their neighbours.
+
+
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(x, marks=[pytest.mark.slow] * (x in LIKE_OTHERS)) for x in DType]
+)
 def test_functions(dtype):
     pairs = np.array(list(itertools.product(awkward(dtype), repeat=2)), dtype.numpy)
     x, y = (tensor(len(pairs), dtype=dtype, name=name) for name in "xy")
@@ -54,8 +59,11 @@ def test_casts(dtype):
     assert_as_interpreted(graph, [awkward(dtype)], list(map(str, DType)), rounding=False)
 
 
-@pytest.mark.parametrize("device", ["h100", "tiny"])
-@pytest.mark.parametrize("dtype", [DType.BOOL, DType.I8, DType.U64, DType.F16, DType.F64])
+@pytest.mark.parametrize(
+    ("dtype", "device"),
+    [(dtype, "tiny") for dtype in (DType.BOOL, DType.I8, DType.U64, DType.F16, DType.F64)]
+    + [(DType.U64, "h100"), (DType.F16, "h100")],
+)
 def test_reductions(dtype, device):
     """Each row is ones but for one awkward value."""
     values = awkward(dtype)
@@ -85,16 +93,18 @@ def test_the_first_of_equals_wins_and_nan_beats_all(device):
     assert_gives(graph, [rows], expected, device)
 
 
-@pytest.mark.parametrize("device", ["h100", "tiny"])
-def test_masks_behave_in_long_rows(device):
+@pytest.mark.parametrize(
+    ("statistic", "device"),
+    [(composites.softmax, "h100")]
+    + [(f, "tiny") for f in (composites.softmax, composites.log_softmax, composites.logsumexp)],
+)
+def test_masks_behave_in_long_rows(statistic, device):
     rows = np.random.default_rng(0).standard_normal((7, 6001), np.float32)
     for row, mask in enumerate([-np.inf, -65504, -3.4e38]):
         rows[row, :5900] = rows[row + 3] = mask
     rows[6, 17] = np.inf
-    x = tensor(*rows.shape)
-    for statistic in (composites.softmax, composites.log_softmax, composites.logsumexp):
-        graph = graph_of(statistic(x, [1]))
-        assert_right(graph, planned(graph, device), [rows])
+    graph = graph_of(statistic(tensor(*rows.shape), [1]))
+    assert_right(graph, planned(graph, device), [rows])
 
 
 @pytest.mark.parametrize("device", ["h100", "tiny"])

@@ -120,6 +120,7 @@ def test_text_as_windows_saves_it_reads_the_same(cli, tmp_path):
     assert cli("run w.ONNXTXT --dim n=2 --check") == cli("run m.onnxtxt --dim n=2 --check")
 
 
+@pytest.mark.slow
 def test_plans_and_source_repeat_from_process_to_process(tmp_path):
     found = []
     for seed in "12":

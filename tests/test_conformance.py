@@ -1,7 +1,9 @@
 """ONNX's own node tests, through `eqsat.onnx_backend`. Their stored outputs are the oracle."""
 
 import functools
+import math
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from eqsat import EqsatError, onnx_backend
+from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.interpreter import evaluate, evaluate_float64
 from eqsat._core.ir.numerics import check
 from eqsat._core.ir.ops import Foreign
@@ -20,7 +23,8 @@ from eqsat._onnx.model import read_model
 from tests.cpu_helpers import FEATURES
 from tests.helpers import SHARED, model_of
 
-SHARDS = 4
+SHARDS = 2
+PLANNED_PER_OP = 6
 # Their stored softmax rounds after each step, and ours once. Ours must be the nearer to float64.
 SUMMED_IN_FLOAT16 = ("test_attention_4d_causal_fp16", "test_attention_4d_causal_fp16_expanded")
 # Every case of these ops must pass too, unless it has a type that no plan holds.
@@ -79,17 +83,21 @@ def checked_graph(case, backend):
 def worth_planning(names):
     """The others only repeat the kernels of these, so the interpreter checks their import.
 
-    An expanded case is another with its op spelled out, and those of Attention are much alike.
+    An expanded case is another with its op spelled out, and an op's many cases are much alike.
     """
-    own = [x for x in names if "_expanded" not in x or x.partition("_expanded")[0] not in names]
-    attention = [x for x in own if "attention" in x]
-    return {*own} - {*attention} | {*attention[::5], *SUMMED_IN_FLOAT16}
+    by_op = defaultdict(list)
+    for name in names:
+        if "_expanded" not in name or name.partition("_expanded")[0] not in names:
+            by_op[cases()[name].model.graph.node[0].op_type].append(name)
+    spread = (own[:: math.ceil(len(own) / PLANNED_PER_OP)] for own in by_op.values())
+    return {*SUMMED_IN_FLOAT16}.union(*spread)
 
 
 @pytest.mark.slow
 def test_each_op_passes_a_case_on_emulate():
     for op in CONVERTERS:
-        assert any(passes(case, "emulate") for case in cases_of(op)), op
+        backend = None if op.lower() in FUNCTIONS else "emulate"  # `test_functions` has their CUDA.
+        assert any(passes(case, backend) for case in cases_of(op)), op
 
 
 @pytest.mark.shared

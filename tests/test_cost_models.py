@@ -8,6 +8,7 @@ import pytest
 
 import eqsat
 from eqsat import EqsatError, _api
+from eqsat._optimizer import extract, search
 from eqsat._settings import profile
 from eqsat.extract import analytic
 from eqsat.extract._profile import parameters
@@ -17,7 +18,7 @@ from eqsat.extract.gpu.detection import device_for
 from eqsat.extract.gpu.target import GPU
 from eqsat.runtime.cuda.timing import CudaTimer, Timing
 from tests import fake_cupy
-from tests.helpers import ROOT, assert_right, model_of, parsed, planned
+from tests.helpers import ROOT, assert_right, model_of, parsed, planned, unprobed
 
 LONG_ROW = "m (float[1,200000] x) => (float[1,200000] y) { y = Softmax(x) }"
 NETWORK = """m (float[6,40] x, float[40,8] w) => (float[6,8] y, float[6,40] same) {
@@ -28,9 +29,10 @@ NETWORK = """m (float[6,40] x, float[40,8] w) => (float[6,8] y, float[6,40] same
 }"""
 
 
-@pytest.mark.parametrize("model", [*MODELS.values(), lambda *_: 0, lambda *_: math.inf])
-def test_any_model_gives_a_right_plan(model):
-    assert_right(parsed(NETWORK), planned(parsed(NETWORK), cost_model=model))
+def test_any_model_gives_a_right_plan():
+    found = search(graph := parsed(NETWORK), unprobed())
+    for model in *MODELS.values(), lambda *_: 0, lambda *_: math.inf:
+        assert_right(graph, extract(found, unprobed(cost_model=model)).after, backends=["numpy"])
 
 
 def test_a_product_is_not_repeated_to_save_a_scale():

@@ -108,14 +108,14 @@ def test_a_random_graph_is_right_under_a_wild_schedule(seed, streaming):
     assert_right_guarded(graph, scheduled(plan, lambda k: wild_schedule(random, k)), inputs)
 
 
-@pytest.mark.parametrize("jam", [None, Tiling(True, 1, 2), Tiling(True, 1, 5)])
 @pytest.mark.parametrize("rows", [317, 1117])
-def test_column_partials_come_from_the_same_read_as_row_results(rows, jam):
+def test_column_partials_come_from_the_same_read_as_row_results(rows):
     graph = graph_of(*graphs.rows_and_columns(tensor(rows, 45, dtype=DType.F16)))
     plan = planned(graph, "cpu", disable=["split_rounding", "split_exact"], cost_model=only_bytes)
     assert any(kernel.folds and kernel.reductions for kernel, _ in plan.segments), plan
-    schedule = Loops(8, Tiling(False, 1, 16), jam, chunks=3)
-    assert_right_guarded(graph, scheduled(plan, lambda _: schedule), Signature(graph).draw())
+    for jam in None, Tiling(True, 1, 2), Tiling(True, 1, 5):
+        other = scheduled(plan, lambda _, jam=jam: Loops(8, Tiling(False, 1, 16), jam, chunks=3))
+        assert_right_guarded(graph, other, Signature(graph).draw())
 
 
 def only_bytes(kernel, device):

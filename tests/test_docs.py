@@ -8,6 +8,7 @@ import pytest
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW_PAGES = "cost-models.md", "writing-rules.md"  # They search long rows, or verify rules.
 
 
 def having(pattern):
@@ -34,7 +35,10 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     ("page", "with_torch"),
-    [(page, False) for page in having("```python|```console")]
+    [
+        pytest.param(page, False, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in having("```python|```console")
+    ]
     + [pytest.param(page, True, marks=pytest.mark.frameworks) for page in having("import torch")],
     ids=lambda value: getattr(value, "name", None),
 )

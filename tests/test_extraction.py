@@ -27,7 +27,7 @@ from eqsat.extract.solve.problem import Option, Problem
 from eqsat.extract.solve.selection import select
 from eqsat.rules._catalog import RULES
 from eqsat.rules._verifier.graphs import draw_case
-from tests.helpers import FASTEST, ROOT, assert_right, graph_of, planned, tensor
+from tests.helpers import FASTEST, ROOT, assert_right, graph_of, planned, tensor, unprobed
 
 
 @st.composite
@@ -128,11 +128,11 @@ def test_more_effort_searches_further(cli):
     assert "choose from quick, normal, thorough" in cli(f"{line} most")[0]
 
 
-@pytest.mark.parametrize("device", ["h100", "zen3"])
+@pytest.mark.parametrize("device", ["h100", pytest.param("zen3", marks=pytest.mark.slow)])
 def test_the_plan_costs_the_least_that_brute_force_finds_among_the_candidates(device):
     compared = 0
     for seed in range(16):
-        result = optimize(draw_case(Random(seed), 5, 3000)[0], Settings(profile(device)))
+        result = optimize(draw_case(Random(seed), 5, 3000)[0], unprobed(device))
         (selection,) = result.selections
         if math.prod(map(len, selection.problem.producers.values())) <= 500:
             assert result.after.predicted_us == pytest.approx(least_cost(selection.problem))
@@ -148,15 +148,20 @@ def least_cost(problem):
     return min(problem.cost(choice) for choice in choices if not problem.cycles(choice))
 
 
-MORE_SEEDS = [*range(4, 20), 65, 102, 274, 301, 332]  # The last few each need a rare candidate.
+RARE_CANDIDATES = [65, 102, 274, 301, 332]  # The graph of each seed needs one.
 
 
-@pytest.mark.parametrize("device", ["h100", "zen3"])
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(MORE_SEEDS, marks=pytest.mark.slow)])
-def test_leaving_out_a_group_of_rules_gains_nothing(seeds, device):
-    for seed in seeds:
-        found = gains(random_graph(seed), Settings(profile(device)))
-        assert max(found.values()) <= ALLOWED, (seed, found)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seed", "device"),
+    [
+        *zip(range(12), itertools.cycle(["h100", "zen3"])),
+        *itertools.product(RARE_CANDIDATES, ["h100", "zen3"]),
+    ],
+)
+def test_leaving_out_a_group_of_rules_gains_nothing(seed, device):
+    found = gains(random_graph(seed), unprobed(device))
+    assert max(found.values()) <= ALLOWED, found
 
 
 def test_transposes_that_can_share_a_kernel_beat_a_strided_product():
@@ -199,4 +204,4 @@ def test_a_concat_too_wide_for_one_kernel_still_moves_its_data_once(device):
     graph = graph_of(b.concat([tensor(256, 64, name=f"x{i:02}") for i in range(70)], 1))
     plan = planned(graph, device)
     assert (plan.bytes_moved, len(plan.launches)) == (graph.least_bytes, 2)
-    assert_right(graph, plan, backends=["numpy", FASTEST])
+    assert_right(graph, plan, backends=["numpy" if device == "h100" else FASTEST])

@@ -10,13 +10,11 @@ import pytest
 
 from eqsat import EqsatError
 from eqsat._optimizer import optimize
-from eqsat._settings import Settings, profile
 from eqsat.extract.solve.extractors import EXTRACTORS, checked
 from eqsat.extract.solve.problem import Option, Problem
 from eqsat.rules._verifier.graphs import draw_case
-from tests.helpers import SHARED, assert_right, parsed, planned
+from tests.helpers import SHARED, assert_right, parsed, planned, unprobed
 from tests.test_cost_models import NETWORK
-from tests.test_shared import SUITE, suite_graph
 
 BEST_KNOWN = {
     "vgg_acyclic": 4.866775,
@@ -55,7 +53,8 @@ def cost_of(data, choices):
 
 @pytest.mark.parametrize("name", EXTRACTORS)
 def test_each_extractor_gives_a_right_plan(name):
-    assert_right(parsed(NETWORK), planned(parsed(NETWORK), "tiny", extractor=EXTRACTORS[name]))
+    plan = planned(graph := parsed(NETWORK), "tiny", extractor=EXTRACTORS[name])
+    assert_right(graph, plan, backends=["numpy"])
 
 
 @pytest.mark.parametrize(("name", "cost"), [("greedy", 8), ("auto", 5), ("ilp", 5)])
@@ -116,23 +115,17 @@ def test_optimize_writes_candidates_that_extract_reads(cli):
     assert again["cost"] == pytest.approx(own["selection"]["cost"]) == own["selection"]["bound"]
 
 
-def over_the_optimum(graph, device="h100"):
-    (selection,) = optimize(graph, Settings(profile(device))).selections
+def over_the_optimum(optimization):
+    (selection,) = optimization.selections
     problem, exact = selection.problem, checked(EXTRACTORS["ilp"], selection.problem, 300)
     assert problem.cost(exact.choice) == pytest.approx(exact.bound, 1e-4)
     return problem.cost(selection.solved.choice) / exact.bound if exact.bound else 1
 
 
-@pytest.mark.shared
-@pytest.mark.parametrize("name", SUITE)
-def test_auto_is_within_a_percent_of_the_ilp_on_the_suite(name):
-    assert over_the_optimum(suite_graph("full", name)) < 1.01
-
-
-@pytest.mark.shared
+@pytest.mark.slow
 def test_auto_is_within_a_percent_of_the_ilp_on_random_graphs():
     graphs = (draw_case(Random(seed), 20, 20_000)[0] for seed in range(20))
-    assert statistics.fmean(map(over_the_optimum, graphs)) < 1.01
+    assert statistics.fmean(over_the_optimum(optimize(x, unprobed())) for x in graphs) < 1.01
 
 
 @pytest.mark.shared

@@ -57,6 +57,7 @@ def test_the_scores_by_hand():
     assert score(plans, [2, 1, 4, 1, 1]) == pytest.approx((0.5, (0.5 + 0) / 2, 1.0, 1.0))
 
 
+@pytest.mark.slow
 def test_kept_times_are_fitted_and_scored_with_no_gpu(cli):
     write_measurements(Path("measurements.csv"), synthetic(), GPU)
     assert cli("calibrate --refit -o mine.toml")[0] == 0

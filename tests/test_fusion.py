@@ -6,7 +6,7 @@ from eqsat._core.ir import builder as b
 from eqsat._core.ir import composites
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.reductions import MAX, SUM
-from tests.helpers import assert_right, graph_of, planned, tensor
+from tests.helpers import ON_CUDA, assert_right, graph_of, planned, tensor
 
 PRODUCERS = {
     "elementwise": lambda x: b.apply("exp", x),
@@ -69,7 +69,7 @@ def built(name, shape):
 def test_one_kernel(name):
     for shape in [(300, 50, 640), (1111, 24, 100)]:
         assert len(planned(built(name, shape)).launches) == 1
-    assert_right(built(name, (3, 6, 20)))
+    assert_right(built(name, (3, 6, 20)), backends=ON_CUDA)
 
 
 def test_the_epilogue_of_a_matmul_joins_the_next_kernel():

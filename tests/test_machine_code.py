@@ -15,9 +15,9 @@ from eqsat._settings import profile
 from eqsat.extract._targets import pricer_for
 from eqsat.extract.gpu.features import features
 from eqsat.runtime.cuda.codegen import generate
-from tests.helpers import graph_of, planned, run_everywhere, tensor
+from tests.helpers import ON_CUDA, graph_of, planned, run_everywhere, tensor
 from tests.machine_code import compiled_within_limits
-from tests.test_schedules import ON_CUDA, softmax, transposed
+from tests.test_schedules import softmax, transposed
 
 
 def source_of(plan):

@@ -10,6 +10,7 @@ import pytest
 
 import eqsat
 from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.interpreter import evaluate
 from eqsat._core.ir.numerics import TOLERANCES, compare_arrays
 from eqsat._core.ir.ops import MatMul
 from eqsat._onnx.importer import import_model
@@ -24,7 +25,11 @@ pytestmark = pytest.mark.shared
 FOLDER = SHARED / "models"
 MANIFEST = json.loads((FOLDER / "manifest.json").read_text()) if FOLDER.exists() else []
 MODELS = {entry["file"].removesuffix(".onnx"): entry for entry in MANIFEST}
-EMULATED = {name.split("_")[0]: name for name in reversed(MODELS) if "bert48" not in name}
+# The two exporters take turns: each family is planned for a GPU from one, and a CPU from the other.
+FOR_A_GPU = list({name.split("_")[0]: name for name in reversed(MODELS)}.values())
+LAST = {name.split("_")[0]: name for name in MODELS}
+FOR_THE_CPU = [name for family, name in LAST.items() if family not in ("bert48", "swin")]
+HALVES = [name for name in MODELS if "fp16" in name]  # The interpreter would round after each op.
 
 
 def reference(name, dims=None):
@@ -49,36 +54,43 @@ def assert_agree(name, outputs, expected):
 
 
 def test_all_the_models_are_there():
-    assert (len(MODELS), len(EMULATED)) == (36, 12)
+    assert (len(MODELS), len(FOR_A_GPU), len(FOR_THE_CPU)) == (36, 13, 11)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_model_runs_as_planned_for_the_cpu(name, monkeypatch):
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in HALVES])
+def test_a_model_is_imported_as_onnxruntime_reads_it(name):
+    graph = import_model(read_model(FOLDER / f"{name}.onnx"), MODELS[name]["dims"])
     inputs, expected = reference(name)
-    effort = "normal" if name in EMULATED.values() else "quick"  # One of each family is enough.
-    for features in FEATURES if name in list(EMULATED.values())[::3] else FEATURES[:1]:
-        monkeypatch.setenv("EQSAT_CPU_FEATURES", features)
-        program = eqsat.compile(
-            FOLDER / f"{name}.onnx", "cpu", dims=MODELS[name]["dims"], effort=effort
-        )
-        assert_agree(name, program(*inputs.values()), expected)
+    assert_agree(name, evaluate(graph, list(inputs.values())), expected)
 
 
-@pytest.mark.parametrize(
-    "name", [*EMULATED.values(), *(name for name in MODELS if "bert48" in name)]
-)
+@pytest.mark.parametrize("name", [*FOR_THE_CPU, *HALVES])
+def test_a_model_runs_as_planned_for_the_cpu(name, monkeypatch):
+    monkeypatch.setenv("EQSAT_CPU_FEATURES", FEATURES[list(MODELS).index(name) % len(FEATURES)])
+    effort = "normal" if name in FOR_THE_CPU[::2] else "quick"
+    path, (inputs, expected) = FOLDER / f"{name}.onnx", reference(name)
+    program = eqsat.compile(path, "cpu", dims=MODELS[name]["dims"], effort=effort)
+    assert_agree(name, program(*inputs.values()), expected)
+
+
+@pytest.mark.parametrize("name", FOR_A_GPU)
 def test_a_model_of_each_family_runs_as_planned_for_a_gpu(name):
     graph = import_model(read_model(FOLDER / f"{name}.onnx"), MODELS[name]["dims"])
     plan, (inputs, expected) = planned(graph), reference(name)
-    for backend in BACKENDS:
-        if backend in ("cpu", "cuda") or name in list(EMULATED.values())[backend == "numpy" :: 2]:
-            assert_agree(name, Program(graph, plan, backend)(*inputs.values()), expected)
+    families = [each for each in FOR_A_GPU if "bert48" not in each]
+    on_host = ("emulate", "numpy")[families.index(name) % 2] if name in families else "cpu"
+    for backend in {on_host, "cuda"} & {*BACKENDS}:
+        assert_agree(name, Program(graph, plan, backend)(*inputs.values()), expected)
     assert "bert48" not in name or len(plan.launches) <= 6 * 48 + 6
     assert plan.library_calls <= sum(isinstance(node.op, MatMul) for node in graph.nodes)
     assert "bert48" not in name or plan.library_calls <= 6 * 48 + 1
 
 
-@pytest.mark.parametrize("name", MODELS)
+# These take the longest, and the next test writes them back with their dimensions open.
+DEAREST = "bert48", "llama_dynamo18_dynamic", "llama_legacy", "swin_legacy"
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if not name.startswith(DEAREST)])
 def test_a_model_is_written_back_with_no_more_movement_than_the_best_peers(name):
     result = eqsat.optimize(FOLDER / f"{name}.onnx", dims=MODELS[name]["dims"])
     onnx.checker.check_model(result, full_check=True)

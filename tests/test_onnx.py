@@ -91,9 +91,8 @@ def test_windows_and_scans_agree_with_onnxruntime(node):
         => (float[?,?,?,?] y) <int64 axis = {{2}}, float[4] scales = {{1, 1, 1.5, 0.6}}>
         {{ y = {node} }}""")
     inputs, (want,) = in_onnxruntime(model)
-    for backend in "numpy", FASTEST:
-        (got,) = eqsat.compile(model, backend)(*inputs.values())
-        np.testing.assert_allclose(got, want, 0, 1e-5 * np.abs(want).max(), strict=True)
+    (got,) = eqsat.compile(model, FASTEST, effort="quick")(*inputs.values())
+    np.testing.assert_allclose(got, want, 0, 1e-5 * np.abs(want).max(), strict=True)
 
 
 def test_a_local_function_and_a_known_branch_are_inlined():

@@ -195,7 +195,8 @@ def test_the_oldest_opsets_are_rewritten_in_their_own_ops(opset):
     assert op_types(written).count("Transpose") == 1
     assert written.opset_import == model.opset_import
     assert all(a.i >= 0 for node in written.graph.node for a in node.attribute)
-    assert_runs(model, backends=[FASTEST])
+    inputs, expected = as_written(model)
+    assert_same(evaluate(import_model(read_model(model)), list(inputs.values())), expected)
 
 
 LOWEST = np.finfo(np.float32).min

@@ -40,9 +40,10 @@ def test_every_attribute_and_operand_is_drawn(op):
         assert not missing, f"at opset {opset}"
 
 
-def test_random_nodes_agree_with_onnxruntime_when_run_and_written_back():
-    count = 2 * len(ROUND)
-    report = judge(Case.draw(seed, OPSETS) for seed in range(count))
+@pytest.mark.parametrize("turn", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_random_nodes_agree_with_onnxruntime_when_run_and_written_back(turn):
+    count = len(ROUND)
+    report = judge(Case.draw(turn * count + seed, OPSETS) for seed in range(count))
     assert not report.faults, "\n\n".join(report.faults)
     assert report.counts["run", "agreed", ""] > 0.85 * count
     assert report.counts["written", "agreed", ""] > 0.8 * count

@@ -26,11 +26,9 @@ X = tensor(N, D)
 WEIGHTS = builder.constant(np.random.default_rng(0).standard_normal((5, 19), np.float32))
 SIZES = [(1, 1), (2, 7), (3, 16), (17, 17), (5, 65), (66, 33), (3, 2049), (2051, 3), (1, 70_001)]
 
-QUICK = {
-    "softmax": lambda: [composites.softmax(X, [1])],
-    "product": lambda: [builder.matmul(transpose(tensor(5, N * D), (1, 0)), WEIGHTS)],
-}
+QUICK = {"softmax": lambda: [composites.softmax(X, [1])]}
 SLOW = {
+    "product": lambda: [builder.matmul(transpose(tensor(5, N * D), (1, 0)), WEIGHTS)],
     "concat": lambda: [apply("neg", concat([X, tensor(N, 3, name="y"), X], 1))],
     "transpose": lambda: [apply("relu", transpose(X, (1, 0)))],
     "sums": lambda: [reduce(SUM, X, [0]), reduce(SUM, X, [1])],

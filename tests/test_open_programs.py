@@ -52,6 +52,7 @@ def test_one_search_serves_every_size_and_so_does_the_saved_program(searches, tm
     assert "matmul" in str(program)
 
 
+@pytest.mark.slow
 def test_a_size_of_zero_gets_plans_of_its_own_and_they_are_saved_too(searches, tmp_path):
     model = model_of(ATTENTION)
     program = eqsat.compile(model, "numpy", dims={"b": 2}, effort="quick")

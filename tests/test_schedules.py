@@ -17,10 +17,7 @@ from eqsat._settings import profile
 from eqsat.extract._targets import bytes_moved
 from eqsat.extract.gpu.schedules import schedules
 from eqsat.runtime.cuda.codegen import generate
-from tests.helpers import BACKENDS, assert_right, graph_of, planned, sliced, tensor
-
-# The other back ends keep a plan's kernels, but do not follow a GPU's schedules.
-ON_CUDA = [name for name in BACKENDS if name in ("emulate", "cuda")]
+from tests.helpers import ON_CUDA, assert_right, graph_of, planned, sliced, tensor
 
 
 def softmax(x):
@@ -139,8 +136,8 @@ def test_an_option_is_right_on_ragged_shapes(name, dtype):
         plan = planned(graph, disable=["split"])
     plans = [other for segments, other in alternatives(plan) if having(name, segments)]
     assert plans, plan
-    for turn, other in enumerate(random.sample(plans, min(len(plans), 2))):
-        assert_right(graph, other, backends=ON_CUDA if turn else BACKENDS)
+    for other in random.sample(plans, min(len(plans), 2)):
+        assert_right(graph, other, backends=ON_CUDA)  # The others follow no GPU's schedule.
 
 
 @pytest.mark.parametrize("group", [2, 8, 256])

@@ -8,11 +8,22 @@ from eqsat._core.ir.numerics import tolerance
 from eqsat._inputs import Signature
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
-from eqsat._optimizer import extract, search
+from eqsat._optimizer import extract, optimize
 from eqsat._settings import Settings, profile
 from tests.cpu_helpers import FEATURES, assert_right_guarded
-from tests.helpers import BACKENDS, FASTEST, ROOT, SHARED, assert_right, planned, points
+from tests.helpers import (
+    BACKENDS,
+    FASTEST,
+    ON_CUDA,
+    ROOT,
+    SHARED,
+    assert_right,
+    planned,
+    points,
+    unprobed,
+)
 from tests.machine_code import compiled_within_limits
+from tests.test_extractors import over_the_optimum
 from tests.test_split import fills_the_gpu
 
 pytestmark = pytest.mark.shared
@@ -49,7 +60,7 @@ def test_all_the_graphs_are_there():
 def test_the_small_suite_is_right(name, device, exact):
     graph = suite_graph("small", name)
     # The CUDA of exact plans differs only in its rounding, which other tests cover.
-    backends = [FASTEST] if exact else BACKENDS
+    backends = [FASTEST] if exact else BACKENDS if device == "tiny" else ON_CUDA
     assert_right(graph, planned(graph, device, exact=exact), backends=backends)
 
 
@@ -91,8 +102,9 @@ def test_the_traps_give_their_stored_outputs(name, device):
 @pytest.mark.parametrize("name", SUITE)
 def test_the_full_suite_is_planned_well_and_compiles(name):
     graph = suite_graph("full", name)
-    found = search(graph, Settings())
-    plan, codes = compiled_for(found, "h100")
+    result = optimize(graph, unprobed("h100"))
+    assert over_the_optimum(result) < 1.01
+    plan, codes = result.after, compiled_within_limits(result.after, result.device)
     if name in ONE_KERNEL.split():
         assert len(plan.launches) == 1
     if name in TWO_FULL_KERNELS.split():
@@ -103,7 +115,8 @@ def test_the_full_suite_is_planned_well_and_compiles(name):
     assert 16 in heaviest.stores or max(y.type.size for y in graph.outputs) * 30 < points(plan)
     assert (plan.bytes_moved > 1.1 * graph.least_bytes) == (f"`{name}`" in REASONS)
     # The other GPUs take turns here. `make test-profiles` has every pair.
-    compiled_for(found, OTHER_GPUS[SUITE.index(name) % len(OTHER_GPUS)])
+    if name in SUITE[::2]:
+        compiled_for(result.search, OTHER_GPUS[SUITE.index(name) % len(OTHER_GPUS)])
 
 
 @pytest.mark.parametrize("name", ["pool_of_upsample", "sum_of_outer_product"])

@@ -78,9 +78,10 @@ def test_two_runs_give_the_same_bits():
 
 
 @pytest.mark.parametrize(
-    "statistic", [composites.softmax, composites.logsumexp, composites.variance]
+    ("statistic", "shape"),
+    [(f, (5, 3_000_017)) for f in (composites.softmax, composites.logsumexp, composites.variance)]
+    + [(composites.softmax, (3, 6_000_000))],
 )
-@pytest.mark.parametrize("shape", [(3, 6_000_000), (5, 3_000_017)])
 def test_dependent_reductions_split_in_one_pass(statistic, shape):
     x = tensor(*shape)
     plan = planned(graph_of(statistic(x, [1])))

@@ -201,6 +201,7 @@ def test_a_damaged_entry_is_rebuilt(cache, searches):
             entry.write_bytes(entry.read_bytes()[:-9])
 
 
+@pytest.mark.slow
 def test_the_cache_survives_a_kill_and_writers_side_by_side(tmp_path):
     (path := tmp_path / "m.onnxtxt").write_text(SOFTMAX)
     code = f"import eqsat, os, sys; %s; eqsat.compile({str(path)!r}, 'numpy', dims=dict(n=2)); %s"

@@ -10,7 +10,7 @@ import pytest
 import eqsat
 from eqsat._core.ir.numerics import check
 from eqsat._inputs import Signature
-from tests.helpers import FASTEST, SHARED, planned
+from tests.helpers import SHARED, planned
 from tests.test_shared import SUITE, suite_graph
 from tests.test_torch import DEVICE, compiled, kernels, torch  # noqa: F401 (a fixture)
 
@@ -74,33 +74,30 @@ def workload(name):
     return import_module("workloads").WORKLOADS[name].fn
 
 
-def assert_as_from_onnx(graph, inputs, outputs, launches):
+def assert_as_from_onnx(graph, inputs, outputs):
     """ml_dtypes makes float32 of a bfloat16 and a Python float, so types are not compared here."""
     typed = [y.astype(node.dtype.numpy) for y, node in zip(outputs, graph.outputs, strict=True)]
     assert [verdict.fault for verdict in check(graph, inputs, typed)] == [None] * len(typed)
-    assert 0 < launches <= len(planned(graph).launches)
 
 
 @pytest.mark.parametrize("name", SUITE)
-def test_through_the_decorator(name):
-    graph = suite_graph("small", name)
-    function = eqsat.jit(partial(workload(name), IN_NUMPY), backend=FASTEST, device="h100")
-    result = function(*(inputs := Signature(graph).draw()))
-    outputs = result if isinstance(result, tuple) else [result]
-    assert_as_from_onnx(graph, inputs, outputs, function.program(*inputs).kernels)
-
-
-@pytest.mark.parametrize("name", SUITE)
-def test_through_torch_compile(torch, caplog, name):  # noqa: F811
+def test_through_the_decorator_and_torch_compile(torch, caplog, name):  # noqa: F811
     from eqsat._arrays import like, native
 
     graph, body = suite_graph("small", name), workload(name)
+    inputs, launches = Signature(graph).draw(), len(planned(graph).launches)
+    function = eqsat.jit(partial(body, IN_NUMPY), backend="numpy", device="h100")
+    result = function(*inputs)
+    assert_as_from_onnx(graph, inputs, result if isinstance(result, tuple) else [result])
+    assert 0 < function.program(*inputs).kernels <= launches
+
+    caplog.clear()
     spelling = import_module("namespaces").torch_namespace()
-    inputs = Signature(graph).draw()
     tensors = [like(torch.empty(0), x).to(DEVICE) for x in inputs]
     result = compiled(torch, lambda *xs: body(spelling, *xs), device="h100", fullgraph=True)(
         *tensors
     )
     outputs = [native(y.cpu()) for y in (result if isinstance(result, tuple) else [result])]
-    assert_as_from_onnx(graph, inputs, outputs, kernels(caplog))
+    assert_as_from_onnx(graph, inputs, outputs)
+    assert 0 < kernels(caplog) <= launches
     assert all("next to nothing" in line for line in caplog.messages if line.startswith("left"))
