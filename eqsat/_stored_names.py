@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.names import Names, Origin
 
 
@@ -21,7 +21,7 @@ def encoded_names(graph: Graph) -> dict[str, Any]:
 
 def with_names(graph: Graph, content: dict[str, Any]) -> Graph:
     """Keys that a later release adds are passed over."""
-    nodes, origins = graph.nodes, {}
+    nodes, origins = graph.nodes, dict[Node, Origin]()
     for row in content["origins"]:
         origin = Origin(str(row["name"]), str(row["op"]), str(row["file"]), int(row["line"]))
         origins |= {nodes[place]: origin for place in row["nodes"]}

@@ -1,5 +1,7 @@
 """Which steps compute each of the user's ops, and what each buffer is called."""
 
+from dataclasses import replace
+
 import numpy as np
 from onnx import numpy_helper
 
@@ -104,3 +106,12 @@ def test_each_repeat_of_a_partition_has_its_own_names():
     unfused = attributor.part(seventh, result.extraction.unfused_steps(seventh.key))
     assert labels(unfused) == labels(found)
     assert ops_by_step(unfused) == ops_by_step(found)
+
+
+def test_the_unfused_plan_has_a_step_for_each_op_even_if_two_are_alike():
+    text = "m (float[8] x) => (float[8] y) { a = Exp(x) b = Exp(x) y = Add(a, b) }"
+    attributor, result = attributed(text)
+    assert ops_by_step(attributor.whole()) == [{"a", "b", "y"}]
+    found = Attributor(replace(result, after=result.before)).whole()
+    assert ops_by_step(found) == [{"a"}, {"b"}, {"y"}]
+    assert labels(found) == {"in0": "x", "tmp0": "a", "tmp1": "b", "out0": "y"}

@@ -28,7 +28,7 @@ class Matching:
     def __init__(self, graph: Graph, extracted: Extracted, egraph: Snapshot | None) -> None:
         """`egraph` is None if the steps are the unfused ones."""
         self._graph, self._buffer = graph, extracted.of_node
-        buffers = egraph and Buffers(graph, egraph, owns_outputs=False)
+        buffers = Buffers(graph, egraph, owns_outputs=False) if egraph else None
         self._classes = Classes(egraph, buffers)
         self._constants = {x for x in graph.nodes if self._buffer[x] in extracted.constants}
         self._nodes: dict[Buffer, list[Node]] = defaultdict(list)
