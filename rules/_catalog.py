@@ -4,9 +4,9 @@ import difflib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from eqsat._core.egraph.rule import Mark, Rule
-from eqsat._core.ir.definitions import Definition
 from eqsat._core.support.errors import EqsatError
 from eqsat.rules import (
     _arithmetic,
@@ -27,7 +27,8 @@ from eqsat.rules import (
     _strided,
     _views,
 )
-from eqsat.rules._user import GROUP, RulesFile, load_file
+from eqsat.rules._user import GROUP, load_file
+from eqsat.rules._user_ops import UserOp
 
 _SUBJECTS = (
     _views,
@@ -59,27 +60,27 @@ def all_rules(files: Iterable[Path] = ()) -> list[Rule]:
 
     A user's rule takes the place of ours of the same name.
     """
-    loaded = {path: load_file(path) for path in dict.fromkeys(files)}
     own: dict[str, Rule] = {}
-    for rule in (rule for each in loaded.values() for rule in each.rules):
-        if rule.name in (*own, *groups_of(RULES), GROUP, _definitions.GROUP, *CHECKS):
-            raise _taken(rule.name, rule.statement)
-        own[rule.name] = rule
-    added = {rule.name: rule for rule in _for_composites(list(own.values()), loaded)}
+    file_of: dict[UserOp, Path] = {}
+    for path in dict.fromkeys(files):
+        rules, ops = load_file(path, file_of)
+        for rule in rules:
+            if rule.name in (*own, *groups_of(RULES), GROUP, _definitions.GROUP, *CHECKS):
+                raise _taken(rule.name, rule.statement)
+            own[rule.name] = rule
+        for op in (op for op in ops if op not in file_of):
+            if any(op.name == other.name for other in file_of):
+                raise _taken(op.name, op.function)
+            file_of[op] = path
+    added = {rule.name: rule for rule in _for_composites(list(own.values()), file_of)}
     if name := min(added.keys() & own.keys(), default=None):
         raise _taken(name, own[name].statement)
     return [*(rule for rule in RULES if rule.name not in own), *own.values(), *added.values()]
 
 
-def _for_composites(rules: Sequence[Rule], loaded: Mapping[Path, RulesFile]) -> Iterator[Rule]:
-    files: dict[Definition, Path] = {}
-    for path, each in loaded.items():
-        for op in each.ops:
-            if any(op.name == other.name for other in files):
-                raise _taken(op.name, op.function)
-            files[op] = path
-    for rule in _definitions.definition_rules(rules, files):
-        yield replace(rule, file=rule.defines and files.get(rule.defines))
+def _for_composites(rules: Sequence[Rule], file_of: Mapping[Any, Path]) -> Iterator[Rule]:
+    for rule in _definitions.definition_rules(rules, file_of):
+        yield replace(rule, file=file_of.get(rule.defines))
     for equation in (equation for rule in rules for equation in rule.equations):
         for definition, _ in _definitions.named_in(equation._left):
             yield from _composites.SPELLINGS.get(definition.name, ())

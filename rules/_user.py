@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from eqsat.rules._user_ops import UserOp
 
 GROUP = "user"
 
+_OP = "eqsat_op"  # An attribute of what `elementwise` returns.
 _P = ParamSpec("_P")
 
 
@@ -64,8 +65,9 @@ def elementwise(decomposition: Callable[_P, Tensor], /) -> Callable[_P, Tensor]:
     """
     if not inspect.isfunction(decomposition):
         raise EqsatError("put @elementwise above a function")
-    op = UserOp(decomposition)
-    _loading.get(RulesFile([], [])).ops.append(op)
+    op, known = UserOp(decomposition), _loading.get(RulesFile([], [])).ops
+    op = next((each for each in known if each.source == op.source), op)
+    known += [op] * (op not in known)
 
     @functools.wraps(decomposition)
     def named(*arguments: Any, **keywords: Any) -> Tensor:
@@ -76,6 +78,7 @@ def elementwise(decomposition: Callable[_P, Tensor], /) -> Callable[_P, Tensor]:
         given |= keywords
         return composite(op, [given.pop(x) for x in op.operand_names if x in given], given)
 
+    vars(named)[_OP] = op
     return named
 
 
@@ -83,14 +86,19 @@ def load_rules(path: Path) -> list[Rule]:
     return load_file(path).rules
 
 
-def load_file(path: Path) -> RulesFile:
-    """Runs the file, and compiles each rule in it, so that a malformed one is refused now."""
-    token = _loading.set(stated := RulesFile([], []))
+def load_file(path: Path, earlier: Iterable[UserOp] = ()) -> RulesFile:
+    """Runs the file, and compiles each rule in it, so that a malformed one is refused now.
+
+    It may import the file of some `earlier` ops, which then stay the same ops.
+    """
+    token = _loading.set(stated := RulesFile([], list(earlier)))
     try:
-        run_file(path)
+        names = run_file(path)
     finally:
         _loading.reset(token)
-    if not (stated.rules or stated.ops):
+    # An installed package is not run again, so its ops are found by their names.
+    imported = [vars(x)[_OP] for x in names.values() if inspect.isfunction(x) and _OP in vars(x)]
+    if not (stated.rules or stated.ops or imported):
         raise EqsatError(f"{path} holds no rule; put @rule above each one")
     rules = [replace(found, file=path) for found in stated.rules]
     for found in rules:
@@ -99,4 +107,4 @@ def load_file(path: Path) -> RulesFile:
                 CompiledEquation(equation, found.mark, hash)
         except Exception as error:
             raise RuleError.raised(found.name, found.statement, error) from None
-    return RulesFile(rules, stated.ops)
+    return RulesFile(rules, list(dict.fromkeys([*stated.ops, *imported])))

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, get_type_hints
 
 from eqsat._core.egraph.rule import Equation, equal
@@ -60,6 +61,12 @@ class UserOp(Definition):
         if casts or not any(x.dtype.is_half for x in operands):
             return plain
         return builder.carried_as(self._built(op, *map(builder.widened, operands)), plain.dtype)
+
+    @property
+    def source(self) -> tuple[Path, int, str]:
+        """The same for two runs of one definition."""
+        code = self.function.__code__
+        return Path(code.co_filename).resolve(), code.co_firstlineno, self.name
 
     @property
     def equation(self) -> Equation:

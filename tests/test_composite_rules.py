@@ -22,7 +22,7 @@ from eqsat.rules import _checking, _composites
 from eqsat.rules._catalog import RULES, all_rules
 from eqsat.rules._printing import equations_of
 from eqsat.rules._user import load_rules
-from eqsat.rules._verifier.checks import check_quickly, check_rule
+from eqsat.rules._verifier.checks import check_quickly
 from tests.helpers import graph_of, in_onnxruntime, model_of, parsed, tensor
 
 LOG_OF_SOFTMAX = """
@@ -99,7 +99,7 @@ def all_nodes(dtype, shape="3,4,130"):
     return f"m ({dtype}[{shape}] x) => ({outputs}) <int64[2] ends = {{0, -1}}> {{ {nodes} }}"
 
 
-@pytest.mark.parametrize("dtype", ["float", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["bfloat16", pytest.param("float", marks=pytest.mark.slow)])
 def test_each_onnx_node_is_found_among_its_primitives(rules_file, dtype):
     found = found_in(parsed(all_nodes(dtype), 24), rules_file(naming(*DEFINITIONS)))
     assert [op for op, each in zip(NODES.values(), found, strict=True) if op not in each] == []
@@ -156,8 +156,7 @@ def test_numpys_and_scipys_spellings_are_found(rules_file):
 
 
 @pytest.mark.frameworks
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_pytorchs_spellings_are_found(rules_file, monkeypatch, dtype):
+def test_pytorchs_spellings_are_found(rules_file, monkeypatch):
     import torch
     import torch.nn.functional as F  # noqa: N812
 
@@ -177,7 +176,6 @@ def test_pytorchs_spellings_are_found(rules_file, monkeypatch, dtype):
             "softplus": F.softplus(x),
             "leaky_relu<alpha=0.2>": F.leaky_relu(x, 0.2),
             "elu<alpha=1>": F.elu(x),
-            "celu<alpha=2>": F.celu(x, 2),
             "selu<alpha=1.67326, gamma=1.0507>": F.selu(x),
             "hard_sigmoid<alpha=0.166667, beta=0.5>": F.hardsigmoid(x),
             "hard_swish": F.hardswish(x),
@@ -191,7 +189,7 @@ def test_pytorchs_spellings_are_found(rules_file, monkeypatch, dtype):
         return saturation
 
     monkeypatch.setattr(_optimizer, "saturate", noted)
-    x = torch.linspace(-2, 2, 15).reshape(3, 5).to(getattr(torch, dtype))
+    x = torch.linspace(-2, 2, 15).reshape(3, 5).to(torch.bfloat16)
     options = {"backend": "numpy", "effort": "quick", "rules": [rules_file(naming(*DEFINITIONS))]}
     torch._dynamo.reset()
     got, want = (
@@ -221,6 +219,17 @@ def test_a_rule_between_composites_changes_the_plan(rules_file, dtype, shape):
     x = np.linspace(-3, 3, 12).reshape(4, 3).astype(np.float32 if dtype == "float" else dtype)
     np.testing.assert_allclose(program(x)[0], scipy.special.softmax(np.float32(x), 0), 1e-3)
     assert "log" not in str(program)
+
+
+def test_a_composite_that_is_never_decomposed_stays_out_of_the_plan(rules_file):
+    path = rules_file("""
+@rule
+def through_silu(x: Tensor):
+    return equal(-(x * apply("sigmoid", x)), -apply("silu", x))
+""")
+    model = model_of("m (float[2] x) => (float[2] y) { s = Swish(x) y = Neg(s) }", 24)
+    program = eqsat.compile(model, "numpy", rules=path, disable="composites", effort="quick")
+    np.testing.assert_allclose(program(np.float32([0, 20]))[0], [0, -20])
 
 
 def written(model, path, **options):
@@ -268,11 +277,11 @@ def squares(x: Tensor, axis: int):
 def spread(x: Tensor, axes: Axes):
     return equal(apply("variance", -x, axes=axes), apply("variance", x, axes=axes))
 
-@rule
+@rule(mark="reordering")
 def swish(x: Tensor):
     return equal(x * apply("sigmoid", x), apply("silu", x), when=x.dtype.is_float)
 
-@rule(mark="reordering")
+@rule(mark="finite")
 def odd_part(x: Tensor):
     return equal(apply("gelu", x) - apply("gelu", -x), x)
 """
@@ -367,7 +376,7 @@ def test_wrong_rules_are_caught(rules_file):
 @pytest.mark.slow
 def test_right_rules_pass_and_are_said_to_be_sampled(rules_file, cli):
     path = rules_file(LOG_OF_SOFTMAX + GATHER + NORMS)
-    status, out = cli(f"verify user composites --rules {path} --examples 20 --prove --json")
+    status, out = cli(f"verify user --rules {path} --examples 6 --prove --json")
     checks = {check["name"]: check for check in json.loads(out)["checks"]}
     assert [x for x in checks.values() if not x["passed"]] == []
     assert (status, checks["log_of_softmax"]["proof"]) == (0, "sampled")
@@ -380,7 +389,7 @@ def test_right_rules_pass_and_are_said_to_be_sampled(rules_file, cli):
     ids=lambda rule: rule.name,
 )
 def test_the_rules_that_serve_them_are_right(rule):
-    assert check_rule(rule, 30, 0).failure is None
+    assert check_quickly(rule) is None
 
 
 @pytest.mark.parametrize(

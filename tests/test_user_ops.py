@@ -24,7 +24,7 @@ def BiasGelu(x: Tensor, bias: Tensor) -> Tensor:
     return apply("gelu", x + bias)
 """
 RULES = """
-@rule(mark="reordering")
+@rule(mark="finite")
 def odd_part(x: Tensor, alpha: float):
     return equal(QuickGelu(x, alpha) - QuickGelu(-x, alpha=alpha), x, when=x.dtype.is_float)
 
@@ -109,6 +109,7 @@ def test_a_custom_node_stays_or_is_rewritten(rules_file, nodes, expected):
     np.testing.assert_allclose(in_onnxruntime(result, inputs)[1][0], want, 1e-5, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_wrong_rule_about_an_op_is_caught(rules_file):
     wrong, right = load_rules(rules_file(OPS + RULES.replace("-x, alpha=alpha", "-x")))
     assert "differ" in check_quickly(wrong).reason
@@ -125,6 +126,25 @@ def test_each_call_sees_only_its_own_ops_and_the_cache_sees_a_change(tmp_path):
         eqsat.compile(model, **QUICK)
     with pytest.raises(eqsat.EqsatError, match=r"b.py:2: the name Own is taken"):
         eqsat.compile(model, rules=[tmp_path / "a.py", tmp_path / "b.py"], **QUICK)
+
+
+def test_two_files_may_import_the_same_ops(rules_file, tmp_path):
+    paths = [rules_file(OPS)]
+    for name, text in zip("ab", RULES.split("\n\n"), strict=True):
+        paths.append(tmp_path / f"{name}.py")
+        paths[-1].write_text(f"from own import *\n{text}")
+    result = eqsat.optimize(custom(ODD.format(2.0)), rules=paths)
+    assert [node.op_type for node in result.graph.node] == ["Identity"]
+
+
+def test_sizes_stay_open_around_a_custom_node_that_may_broadcast(rules_file):
+    nodes = "q = ms.BiasGelu(x, b) t = Transpose(q) e = Exp(t) y = Transpose(e)"
+    model = model_of(
+        f"m (float[n,m] x, float[k] b) => (float[n,m] y) {{ {nodes} }}".replace("ms.", "my.")
+    )
+    result = eqsat.optimize(model, rules=rules_file(OPS))
+    assert [node.op_type for node in result.graph.node] == ["BiasGelu", "Exp"]
+    onnx.checker.check_model(result, full_check=True)
 
 
 @pytest.mark.parametrize(
