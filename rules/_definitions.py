@@ -231,6 +231,6 @@ def _as_text(definition: Definition) -> str:
                 texts.append(f"({given[0]} {OPERATORS[name]} {given[1]})")
             case _:
                 is_view = isinstance(step, ops.Broadcast)
-                texts.append(given[0] if is_view else f"{step}({', '.join(given)})")
+                texts.append(given[0] if is_view else f"{step}({', '.join(map(bare, given))})")
     arguments = [*operands, *["axes"] * definition.has_axes, *definition.defaults]
     return f"{definition}({', '.join(arguments)}) = {bare(texts[-1])}"
