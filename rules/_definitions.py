@@ -79,7 +79,7 @@ def named_in(side: Any) -> Iterator[tuple[Definition, _Values]]:
 
 
 def _literal(attribute: Any) -> float | None:
-    value = attribute._arguments[0] if isinstance(attribute, DeferredCall) else attribute
+    value: Any = attribute._arguments[0] if isinstance(attribute, DeferredCall) else attribute
     return None if isinstance(value, Symbol) else float(value)
 
 
@@ -130,10 +130,9 @@ def _read(
 ) -> ops.Composite | None:
     """The composite op whose decomposition is exactly the ops that were `found`, if any is."""
     axes = next((op.axes for op in found if isinstance(op, ops.Reduce)), ())
-    numbers: Any = tuple(
-        as_attribute(value if step is None else found[step].value, *(x.dtype for x in types))
-        for value, step in zip(reading.values, reading.steps, strict=True)
-    )
+    pairs = zip(reading.values, reading.steps, strict=True)
+    values: list[Any] = [value if step is None else found[step].value for value, step in pairs]
+    numbers = tuple(as_attribute(value, *(x.dtype for x in types)) for value in values)
     op = ops.Composite(reading.definition, axes, numbers)
     return op if _steps(op, *types) == (reading.outline, found) else None
 

@@ -293,15 +293,16 @@ class _Attempt:
 
     def _composite(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
         draw, symbol = self._draw, term._attributes[0]
+        definition: Any
         if isinstance(symbol, Unknown):
             definition = draw.random.choice([x for x in DEFINITIONS.values() if x.arity == 1])
         else:
             definition = symbol._arguments[0] if isinstance(symbol, Symbol) else symbol.definition
         dtypes = definition.sample_dtypes
         usual = dtypes[0] if draw.chance(0.7) else draw.random.choice(dtypes)
-        shape, operands = wish.shape, []
+        shape, operands = wish.shape, list[Node]()
         for operand, dtype in zip(term._operands, usual, strict=True):
-            own = TensorType(wish.dtype if dtype is dtypes[0][-1] else dtype, shape)
+            own = TensorType(wish.dtype if dtype is DType.F32 else dtype, shape)
             operands.append(self._build(operand, own, firm or bool(operands)))
             shape = operands[-1].shape
         axes = (draw.axes(len(shape)) or (draw.axis(len(shape)),)) if definition.has_axes else ()

@@ -172,7 +172,7 @@ def apply(op: ops.Op | str, /, *operands: _Term, **attributes: Any) -> _Term:
     Only a composite op has `attributes`, as in `apply("softmax", x, axes=-1)`.
     """
     if isinstance(op, str) and op in DEFINITIONS:
-        return cast(_Term, composite(DEFINITIONS[op], operands, attributes))
+        return composite(DEFINITIONS[op], operands, attributes)  # type: ignore[return-value]
     if isinstance(op, str):
         if op not in FUNCTIONS:
             known = ", ".join([*FUNCTIONS, *DEFINITIONS])
