@@ -42,6 +42,15 @@ def log_softmax_by_finite_shift(x: Tensor, axes: Axes) -> Iterator[Equation]:
         yield equal(y, apply("log_softmax", x, axes=axes), when=x.dtype.is_half == is_half)
 
 
+@rule(Mark.REORDERING)
+def norm_of_halves(x: Tensor, axes: Axes, epsilon: float) -> Iterator[Equation]:
+    """A front end rounds a 16-bit norm only after its scale, so no tensor is the norm itself."""
+    for name in "layer_norm", "rms_norm":
+        wide, narrow = (apply(name, y, axes=axes, epsilon=epsilon) for y in (widened(x), x))
+        yield equal(wide, widened(narrow), when=x.dtype.is_half)
+        yield equal(widened(narrow), wide, when=x.dtype.is_half)
+
+
 @rule
 def number_last(x: Tensor, n: Number, shape: Shape) -> Iterator[Equation]:
     """Our decompositions put a number second."""
@@ -119,7 +128,7 @@ def keeps_axes(op: Composite, p: Perm) -> bool:
 
 
 _GELU = [number_last, halve_before_gate]
-_NORM = [number_last, one_over_root]
+_NORM = [norm_of_halves, number_last, one_over_root]
 
 # By composite op: the rules that bring its common spellings to ours, if a left side names it.
 SPELLINGS: dict[str, list[Rule]] = {

@@ -144,6 +144,7 @@ def by_numpy(x):
     return in_any_type | (by_hand if x.dtype == np.float32 else {})
 
 
+@pytest.mark.slow
 def test_numpys_and_scipys_spellings_are_found(rules_file):
     arrays = [np.ones((3, 5), dtype) for dtype in (np.float32, np.float16)]
     traced = Trace(
@@ -249,6 +250,7 @@ def test_a_rule_between_composites_changes_a_written_model(rules_file, opset, ax
     assert written(model, rules_file(LOG_OF_SOFTMAX)) == ["LogSoftmax"]
 
 
+@pytest.mark.slow
 def test_each_composite_is_written_as_its_node(rules_file):
     """A double negation of the operand is dropped, so that each node is made anew."""
     lines = naming(*DEFINITIONS.keys() - {"log_add_exp"}).splitlines()
@@ -306,6 +308,25 @@ def test_what_is_written_depends_on_the_opset(rules_file, nodes, opset, expected
     constants = "float one = {1}, float half = {0.5}, float root = {1.4142135}, float[2] w = {1, 2}"
     model = model_of(f"m (float[3,2] x) => (float[3,2] y) <{constants}> {{ {nodes} }}", opset)
     assert written(model, rules_file(NORMS)) == expected.split()
+
+
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("float", marks=pytest.mark.slow)])
+def test_a_norm_is_rewritten_under_its_scale(rules_file, dtype):
+    path = rules_file("""
+@rule(mark="reordering")
+def negated_twice(x: Tensor, axes: Axes, eps: float):
+    for name in "layer_norm", "rms_norm":
+        y = apply(name, -(-x), axes=axes, epsilon=eps)
+        yield equal(y, apply(name, x, axes=axes, epsilon=eps))
+""")
+    nodes = "n = Neg(x) m = Neg(n) y = LayerNormalization(m, w, w) z = RMSNormalization(m, w)"
+    head = f"m ({dtype}[3,4] x, {dtype}[4] w) => ({dtype}[3,4] y, {dtype}[3,4] z)"
+    model = model_of(f"{head} {{ {nodes} }}", 23)
+    result = eqsat.optimize(model, rules=path)
+    assert [x.op_type for x in result.graph.node] == ["LayerNormalization", "RMSNormalization"]
+    x = np.arange(12, dtype=np.float32 if dtype == "float" else dtype).reshape(3, 4) ** 2
+    before, after = (in_onnxruntime(each, {"x": x, "w": x[0]})[1] for each in (model, result))
+    np.testing.assert_array_equal(after, before)
 
 
 GATHER = """

@@ -5,6 +5,7 @@ differently from the many.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from eqsat._core.egraph.snapshot import Snapshot
 from eqsat._core.index.sizes import is_open
 from eqsat._core.ir import ops
-from eqsat._core.ir.dtypes import DType
+from eqsat._core.ir.dtypes import DType, Number
 from eqsat._core.support.dag import postorder
 from eqsat._onnx.export.composites import OP_TYPES
 
@@ -40,13 +41,17 @@ class Fusions:
         self._standardized = functools.cache(lambda y: set(self._as_standardized(y)))
         present = {enode.attributes[0] for enodes in egraph.classes for enode in enodes}
         self._has_step = not present.isdisjoint([ops.Map("erf"), ops.Map("tanh")])
+        self._has_composite = any(isinstance(op, ops.Composite) for op in present)
 
     def of(self, y: int) -> Iterator[Fusion]:
-        """Only in float32, in which these ops compute whatever their operands' type."""
+        """Only where the primitives compute in float32, as these ops do whatever their type."""
         if self._types[y].dtype is DType.F32:
             yield from self._gelu(y) if self._has_step else ()
             for find in self._layer_norm, self._softmax, self._log_softmax, self._gemm:
                 yield from find(y)
+            yield from self._named_norm(y)
+        elif self._types[y].dtype.is_half and self._has_composite:
+            yield from self._named_norm_of_halves(y)
 
     def _gelu(self, y: int) -> Iterator[Fusion]:
         for half, factors in sorted(self._products(y, 3)):
@@ -71,22 +76,44 @@ class Fusions:
         return False
 
     def _layer_norm(self, y: int) -> Iterator[Fusion]:
+        for normal, parameters in self._affine(y):
+            for x, epsilon in sorted(self._standardized(normal)):
+                settings = {"axis": -1, "epsilon": epsilon}
+                yield Fusion("LayerNormalization", (x, *parameters), settings)
+
+    def _named_norm(self, y: int) -> Iterator[Fusion]:
+        """One that a user's rule names, with its scale and bias."""
+        for normal, parameters in self._affine(y) if self._has_composite else ():
+            for op, x in self._on_rows(normal):
+                name = op.definition.name
+                if name == "layer_norm" or (name == "rms_norm" and len(parameters) == 1):
+                    yield Fusion(OP_TYPES[name], (x, *parameters), {"axis": -1, **op.attributes})
+
+    def _named_norm_of_halves(self, y: int) -> Iterator[Fusion]:
+        """The one node widens its operands, and rounds its result."""
+        dtype = self._types[y].dtype
+        for wide in self._carried_from(y, DType.F32):
+            for fusion in self._named_norm(int(wide)):
+                narrow = (self._carried_from(x, dtype) for x in fusion.inputs)
+                yield from (fusion._replace(inputs=each) for each in itertools.product(*narrow))
+
+    def _carried_from(self, y: int | float, dtype: DType) -> list[int | float]:
+        """What it is an implicit cast of, in that type."""
+        if isinstance(y, float):
+            return [y] if Number.of(y, dtype).value == y else []
+        cast = (ops.Cast(self._types[y].dtype, implicit=True),)
+        sources = (e.children[0] for e in self._egraph.classes[y] if e.attributes == cast)
+        return [x for x in sources if self._types[x].dtype is dtype]
+
+    def _affine(self, y: int) -> Iterator[tuple[int, tuple[int | float, ...]]]:
+        """Each class that it is with a scale on its rows and perhaps a bias, and those."""
         shape = self._types[y].shape
         if not shape or is_open(shape[-1]):
             return
         shifts = [(z, (b,)) for z, wide in self._either(y, "add") for b in self._rows(wide)]
         for z, bias in [(y, ()), *shifts]:
             scales = [(n, g) for n, wide in self._either(z, "mul") for g in self._rows(wide)]
-            for normal, scale in [(z, 1.0), *scales]:
-                for x, epsilon in sorted(self._standardized(normal)):
-                    settings = {"axis": -1, "epsilon": epsilon}
-                    yield Fusion("LayerNormalization", (x, scale, *bias), settings)
-                for op, x in self._on_rows(normal):
-                    if op.definition.name == "layer_norm" or (
-                        op.definition.name == "rms_norm" and not bias
-                    ):
-                        settings = {"axis": -1, **op.attributes}
-                        yield Fusion(OP_TYPES[op.definition.name], (x, scale, *bias), settings)
+            yield from ((normal, (scale, *bias)) for normal, scale in [(z, 1.0), *scales])
 
     def _as_standardized(self, y: int) -> Iterator[tuple[int, float]]:
         """Each `x` and `epsilon` for which it is (x - mean) / √(variance + epsilon)."""

@@ -47,7 +47,7 @@ def _has_kernel(op_type: str, dtype: DType, opset: int) -> bool:
     for formal in schema.inputs[: schema.min_input]:
         other = DType.BOOL if "tensor(int64)" not in formal.types else DType.I64
         is_data = formal.type_str == _data_input(schema).type_str
-        own = dtype if is_data or op_type == "Pow" else other
+        own = dtype if is_data or op_type in ("Pow", "RMSNormalization") else other
         inputs.append(helper.make_tensor_value_info(formal.name, code_of(own), None))
     node = helper.make_node(op_type, [x.name for x in inputs], ["result"])
     settings = {"axis": 0, "to": onnx.TensorProto.FLOAT, "starts": [0], "ends": [1]}
