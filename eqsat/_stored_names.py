@@ -16,6 +16,7 @@ def encoded_names(graph: Graph) -> dict[str, Any]:
     return {
         "origins": [origin._asdict() | {"nodes": places} for origin, places in made.items()],
         "tensors": [[place, *names.tensors[x]] for place, x in nodes if x in names.tensors],
+        "folded": dict(names.folded),
     }
 
 
@@ -26,4 +27,5 @@ def with_names(graph: Graph, content: dict[str, Any]) -> Graph:
         origin = Origin(str(row["name"]), str(row["op"]), str(row["file"]), int(row["line"]))
         origins |= {nodes[place]: origin for place in row["nodes"]}
     tensors = {nodes[place]: tuple(map(str, names)) for place, *names in content["tensors"]}
-    return replace(graph, names=Names(origins, tensors))
+    folded = {name: tuple(map(str, weights)) for name, weights in content.get("folded", {}).items()}
+    return replace(graph, names=Names(origins, tensors, folded))

@@ -127,6 +127,18 @@ def test_a_saved_plan_keeps_its_names_apart_and_gives_its_cuda(cli):
     assert "only --emit-cuda" in cli("optimize m.plan --emit-cuda out --exact")[0]
 
 
+def test_a_weight_that_the_import_folds_is_known_by_the_tensor_that_it_went_into(tmp_path):
+    text = """m (float[2] x) => (float[2] y) <float[3] table = {1,2,3}, float[2] w = {4,5}> {
+        at = Constant<value = int64[2] {2,0}>()
+        rows = Gather(table, at)
+        bias = Neg(rows)
+        scaled = Mul(x, w)
+        y = Add(scaled, bias)
+    }"""
+    eqsat.compile(model_of(text), "numpy", time_limit=0).save(tmp_path / "m.plan")
+    assert eqsat.load(tmp_path / "m.plan", "numpy")._graph.names.folded == {"bias": ("table",)}
+
+
 def test_names_pass_ops_that_onnxruntime_runs_and_open_dimensions():
     text = "m (float[n,2,2] x) => (float[n] y) { e = Exp(x) d = Det(e) y = Abs(d) }"
     (variant,) = eqsat.compile(model_of(text), "numpy")._variants

@@ -161,6 +161,7 @@ class Importer:
         for name, result in zip(node.output, results, strict=False):
             scope[name] = within_rank(name, result)
             self._namer.called(result, _text(name))
+            self._namer.derived(_text(name), [_text(x) for x in node.input if x])
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ them. They are any text at all: they may be alike, or hold quotes and line break
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING, NamedTuple
@@ -38,6 +38,8 @@ class Names:
 
     origins: Mapping[Node, Origin] = field(default_factory=dict)
     tensors: Mapping[Node, tuple[str, ...]] = field(default_factory=dict)
+    # By a tensor's name, the weights that the import has folded into it, and that have no node.
+    folded: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.origins or self.tensors)
@@ -48,6 +50,7 @@ class Names:
         return Names(
             {copy: self.origins[x] for copy, x in pairs if x in self.origins},
             {copy: self.tensors[x] for copy, x in pairs if x in self.tensors},
+            self.folded,
         )
 
 
@@ -58,6 +61,7 @@ class Namer:
         self._origins: dict[Node, Origin] = {}
         self._tensors: dict[Node, dict[str, None]] = {}
         self._seen: set[Node] = set()
+        self._operands: dict[str, Sequence[str]] = {}
 
     def given(self, node: Node, name: str) -> None:
         """An input or a weight, which nothing in the program makes."""
@@ -67,6 +71,10 @@ class Namer:
     def called(self, node: Node, name: str) -> None:
         if name:
             self._tensors.setdefault(node, {})[name] = None
+
+    def derived(self, name: str, operands: Sequence[str]) -> None:
+        """The program computes the tensor of that name from those."""
+        self._operands[name] = operands
 
     def made(self, results: Iterable[Node], origin: Origin | None) -> None:
         """The results come from there, and so does all that they use and that is new."""
@@ -82,10 +90,14 @@ class Namer:
 
     def names(self, nodes: Iterable[Node]) -> Names:
         kept = list(nodes)
-        return Names(
-            {x: self._origins[x] for x in kept if x in self._origins},
-            {x: tuple(self._tensors[x]) for x in kept if x in self._tensors},
-        )
+        origins = {x: self._origins[x] for x in kept if x in self._origins}
+        tensors = {x: tuple(self._tensors[x]) for x in kept if x in self._tensors}
+        known = {name for names in tensors.values() for name in names}
+        folded: dict[str, tuple[str, ...]] = {}
+        for name, operands in self._operands.items():
+            lost = (folded.get(x, (x,)) for x in operands if x not in known)
+            folded[name] = tuple(dict.fromkeys(weight for each in lost for weight in each))
+        return Names(origins, tensors, {x: y for x, y in folded.items() if y and x in known})
 
 
 def printable(name: str) -> str:
