@@ -80,6 +80,19 @@ class OpenProgram(Program):
             "compile the model with dims= or input_shapes= to see it"
         )
 
+    def explain(self, path: PathLike, *, measure: bool = False) -> None:
+        raise EqsatError(
+            "a report is about one size of each open dimension; "
+            "compile the model with dims= or input_shapes= to explain it"
+        )
+
+    def _repr_html_(self) -> str | None:
+        from eqsat._explain.notebook import notebook_html
+
+        if not self._variants:  # It is planned at its first call.
+            return None
+        return notebook_html(self._variants[0].graph, self._plan, self._backend)
+
     def save(self, path: PathLike) -> None:
         save_plans(Path(path), [(each.graph, each.plan) for each in self._planned()])
 

@@ -9,6 +9,7 @@ from eqsat._core.ir.dtypes import Shape
 from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
+from eqsat._core.support.progress import status_line
 from eqsat._inputs import Signature
 from eqsat._settings import PathLike, Settings
 from eqsat._source import backend_of, source_of
@@ -115,6 +116,28 @@ class Program:
         if backend is None:
             backend = backend_of(self._plan, "cpu" if self._backend == "cpu" else "cuda")
         return source_of(self._graph, self._plan, backend)
+
+    def explain(self, path: PathLike, *, measure: bool = False) -> None:
+        """Writes one HTML page on this plan: its steps, their costs, the runners-up and the rules.
+
+        It searches again, and so takes longer than compiling did. With `measure` it also times each
+        step on this machine, which must have the kind of device that the plan is for.
+        """
+        # A cached plan should not wait for these to load.
+        from eqsat._explain.page import write_page
+        from eqsat._explain.subject import subject_of
+
+        subject = subject_of(
+            self._graph, self._plan, self._settings, self._made_from, self._backend, self._threads
+        )
+        with status_line() as progress:
+            write_page(Path(path), subject, measure, progress)
+
+    def _repr_html_(self) -> str | None:
+        """Its plan, for a notebook."""
+        from eqsat._explain.notebook import notebook_html
+
+        return notebook_html(self._graph, self._plan, self._backend)
 
     def save(self, path: PathLike) -> None:
         """Writes the plan with its weights, for `eqsat.load` and `eqsat run`."""

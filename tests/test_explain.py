@@ -1,81 +1,189 @@
-"""`eqsat explain`."""
+"""`eqsat explain` and `Program.explain`: what the page says. The browser's part is beside this."""
 
-import shutil
+import html
+import re
+import shlex
 from pathlib import Path
 
-import onnx
+import numpy as np
 import pytest
 
-from tests.helpers import SHARED, model_of
-from tests.test_cost_models import NETWORK
+import eqsat
+from eqsat._explain.rivals import Term, _rounded
+from eqsat._toolchains import Toolchain
+from eqsat.runtime._timing import Timing
+from eqsat.runtime.cpu.timing import CpuTimer
+from tests.helpers import model_of, onnx_text
 
-NAME = "<script>document.title = 1</script>"
-
-
-@pytest.fixture
-def report(cli):
-    model = model_of(NETWORK)
-    model.graph.input[1].name = model.graph.node[1].input[1] = NAME
-    onnx.save(model, "n.onnx")
-    assert cli("explain n.onnx -o r.html")[0] == 0
-    return Path("r.html")
+X = np.ones((512, 64), np.float32)
+# With fewer rules the searches are short.
+FEW_RULES = {"effort": "quick", "disable": ["views", "reductions", "split", "chains"]}
+FLAGS = f"--effort quick --disable {','.join(FEW_RULES['disable'])}"
 
 
-@pytest.fixture
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        offline = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-        ]
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=offline
-        ).new_page()
-        page.seen = []
-        for event in "request", "pageerror":
-            page.on(event, lambda each: page.seen.append(each))
-        yield page
+def normalised(scores):
+    weights = np.exp(scores)
+    return weights / weights.sum(1, keepdims=True)
 
 
-def assert_tidy(page):
-    """Nothing else is loaded, each label is inside its box, and no two boxes overlap."""
-    assert len(page.seen) == 1
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert page.evaluate("""[...document.querySelectorAll('svg a text')].every(text =>
-        text.getBBox().width <= text.parentNode.querySelector('rect').getBBox().width)""")
-    assert page.evaluate("""[...document.querySelectorAll('details[open] svg')].every(svg => {
-        const boxes = [...svg.querySelectorAll('rect')].map(rect => rect.getBBox());
-        return boxes.every((a, i) => boxes.slice(i + 1).every(b => a.x + a.width <= b.x
-            || b.x + b.width <= a.x || a.y + a.height <= b.y || b.y + b.height <= a.y))})""")
+def elements(page, tag, attributes=""):
+    """The text of each such element of the file."""
+    found = re.findall(f"<{tag} ?{attributes}[^>]*>(.*?)</{tag}>", page, re.DOTALL)
+    return [html.unescape(re.sub("<[^>]*>", " ", x)).strip() for x in found]
 
 
-def test_the_page_has_every_part_and_names_stay_text(report):
-    text = report.read_text(encoding="utf-8")
-    for part in "Before", "After", "__global__", "dram", "Runner-up", "inline_reduce", "growth":
-        assert part in text
-    assert ("<script" in text, "&lt;script" in text) == (False, True)
+def text_of(page):
+    return " ".join(elements(page, "main")[0].split())
 
 
-@pytest.mark.slow
-def test_the_page_works_in_a_browser(report, browser):
-    browser.goto(report.resolve().as_uri())
-    assert_tidy(browser)
-    assert (browser.title(), browser.get_by_text(NAME).count()) == ("eqsat: n.onnx", 2)
-    browser.locator("figure").nth(1).locator("a[href]").first.click()
-    cuda = browser.locator(".step:target details")
-    assert not cuda.locator("pre").is_visible()
-    cuda.locator("summary").click()
-    assert "__global__" in cuda.locator("pre").inner_text()
+def microseconds(text):
+    found = re.findall(r"([\d,.+\N{MINUS SIGN}]+)\sµs", text)
+    return [float(x.replace(",", "").replace("\N{MINUS SIGN}", "-")) for x in found]
 
 
-@pytest.mark.shared
-def test_a_whole_bert_stays_small(cli, browser):
-    model = SHARED / "models" / "bert48_legacy14_dynamic.onnx"
-    assert cli(f"explain {model} --dim batch=2 --dim seq=12 -o r.html")[0] == 0
-    browser.goto(Path("r.html").resolve().as_uri())
-    assert_tidy(browser)
-    assert browser.locator(".part").count() < 10
-    assert browser.locator("*").count() < 10_000
+def steps_on(page):
+    """As a program prints them."""
+    return [
+        line.strip()
+        for block in elements(page, "pre", 'class="equations"')
+        for line in block.split("\n")
+    ]
+
+
+def steps_of(program):
+    return [line.strip() for line in str(program).splitlines() if line.startswith(" ")]
+
+
+def explained(program, folder, **options):
+    program.explain(folder / "r.html", **options)
+    return (folder / "r.html").read_text(encoding="utf-8")
+
+
+def written(cli, line):
+    assert cli(f"{line} -o r.html")[0] == 0
+    return Path("r.html").read_text(encoding="utf-8")
+
+
+def test_a_function_is_explained_by_its_lines_and_its_command_makes_the_page_again(cli, tmp_path):
+    program = eqsat.jit(normalised, backend="numpy", device="t4", **FEW_RULES).program(X)
+    page, line = explained(program, tmp_path), normalised.__code__.co_firstlineno + 1
+    assert steps_on(page) == steps_of(program)
+    assert f"test_explain.py:{line} weights = np.exp(scores)" in text_of(page)
+    assert "reads in0 scores" in text_of(page)
+    assert "measured" not in re.sub(r"The device profile.*", "", text_of(page))
+
+    comment, command = elements(page, "pre", 'id="command"')[0].splitlines()
+    assert 'program.save("normalised.plan")' in comment
+    program.save("normalised.plan")
+    again = written(cli, " ".join(shlex.split(command)[1:]))
+    assert "finds the same plan at the same prices" in again
+    assert "np.exp(scores)" not in again  # A file's word is no reason to read another file.
+    for tag, attributes in ("table", 'class="(?:terms|dearest)"'), ("dl", 'class="rules"'):
+        assert elements(again, tag, attributes) == elements(page, tag, attributes) != []
+
+
+@pytest.mark.parametrize(
+    ("options", "found"),
+    [
+        ({"device": "t4"}, "the same kernels with other schedules or prices"),
+        ({"device": "t4", "disable": ["fusion"]}, "another plan"),
+    ],
+)
+def test_a_loaded_plan_is_shown_as_it_is_and_the_page_says_what_it_cannot_show(
+    options, found, tmp_path
+):
+    program = eqsat.jit(lambda scores: np.exp(scores) + 1, backend="numpy", **options).program(X)
+    program.save(tmp_path / "p.plan")
+    page = explained(loaded := eqsat.load(tmp_path / "p.plan", "numpy"), tmp_path)
+    assert steps_on(page) == steps_of(program)
+    assert microseconds(elements(page, "dl")[0]) == [round(program.predicted_us, 2)]
+    assert f"finds {found}" in text_of(page)
+    assert "cannot show its runners-up" in text_of(page)
+    assert not elements(page, "table", 'class="(?:terms|resources|without)"')
+    assert "reads in0 scores" in text_of(page)
+    assert ("nor which steps compute each op" in page) == (found == "another plan")
+    with pytest.raises(eqsat.EqsatError, match="would overwrite an input"):
+        loaded.explain(tmp_path / "p.plan")
+
+
+def test_the_page_of_a_tuned_plan_is_about_the_one_that_won(cli, monkeypatch):
+    timed = []
+
+    def the_last_is_fastest(self, timer, plans, inputs):
+        timed[:] = plans
+        return [-number for number in range(len(plans))]
+
+    monkeypatch.setattr(Toolchain, "times_us", the_last_is_fastest)
+    page = written(cli, f"explain m.onnxtxt --dim n=40000 --device cpu --autotune 3 {FLAGS}")
+    cheapest, _, winner = timed
+    assert winner.predicted_us > cheapest.predicted_us + 0.1
+    assert microseconds(elements(page, "dl")[0])[0] == round(winner.predicted_us, 2)
+    shown = [x.split("  ")[-1] for x in elements(page, "p", 'class="figures"')]
+    assert shown == [step.schedule for step in winner.steps]
+    assert "this is the one that won. By price it is number 3." in page
+    margin = winner.predicted_us - cheapest.predicted_us
+    assert f"It is priced {margin:,.2f} µs lower, but autotuning chose" in text_of(page)
+
+
+@pytest.mark.parametrize("cost_model", ["bytes", lambda kernel, device: 7 + kernel.blocks / 3])
+def test_the_terms_are_those_of_the_cost_model_in_use(cost_model, tmp_path):
+    compiled = eqsat.jit(normalised, backend="numpy", cost_model=cost_model, **FEW_RULES)
+    page = explained(program := compiled.program(X), tmp_path)
+    tables = elements(page, "table", 'class="terms"')
+    assert tables
+    for table in tables:
+        *terms, difference = microseconds(table)
+        assert table.startswith("By step")
+        assert sum(terms) == pytest.approx(difference, abs=1e-9)
+        assert terms[-1] == pytest.approx(-program.predicted_us, abs=0.01)
+    assert not elements(page, "table", 'class="resources"')
+
+
+def test_rounded_terms_still_add_up():
+    terms = [(us, Term(0, "")) for us in (0.004, 0.004, 0.0045, -0.001)]
+    assert [term.units for term in _rounded(terms, 2, total=1)] == [0, 0, 1, 0]
+
+
+def test_measured_times_stand_beside_predicted_ones_with_the_share_of_the_floor(cli, monkeypatch):
+    monkeypatch.setattr(CpuTimer, "plan", lambda self, plan, inputs: Timing(900.0, [100.0, 700.0]))
+    monkeypatch.setattr(CpuTimer, "copy", lambda self, moved_bytes: moved_bytes)
+    monkeypatch.setattr(CpuTimer, "typical_us", lambda self, moved_bytes: moved_bytes / 1000)
+    body = "m (float[8192] x) => (float[1] y) { e = Exp(x) y = ReduceSum(e) }"
+    Path("two.onnxtxt").write_text(onnx_text(body))
+    page = written(cli, f"explain two.onnxtxt --device cpu --measure {FLAGS},fusion")
+    assert microseconds(elements(page, "dl")[0])[0] == 900
+    heading, dearest, other = map(str.split, elements(elements_html(page, "dearest"), "tr"))
+    assert " ".join(heading).endswith("predicted measured floor of the floor share")
+    assert (dearest[0], other[0]) == ("kernel1", "kernel0")
+    assert other[-6:] == ["100.00", "µs", "65.54", "µs", "66%", "12.5%"]
+    assert float(other[-8]) < 50  # The prediction.
+
+
+def elements_html(page, name):
+    return re.search(f'<table class="{name}".*?</table>', page, re.DOTALL)[0]
+
+
+def test_what_cannot_be_explained_says_how_to_go_on(cli, searches):
+    program = eqsat.compile("m.onnxtxt", "numpy", time_limit=0)
+    with pytest.raises(eqsat.EqsatError, match="dims="):
+        program.explain("r.html")
+    program.save("open.plan")
+    assert "--dim" in cli("explain open.plan")[0]
+    assert "--dim" in cli("explain m.onnxtxt")[0]
+    if not eqsat.runtime.cuda.detection.gpu_name():
+        status, _ = cli("explain m.onnxtxt --dim n=2 --device h100 --measure")
+        assert "plan for the device cpu, or do not measure" in status
+    assert len(searches) == 1
+    assert "at a sample of its open sizes" in program._repr_html_()
+
+
+def test_a_notebook_shows_the_plan_with_no_search(searches):
+    model = model_of("m (float[4] x) => (float[4] y) { e = Exp(x) f = Exp(e) y = Neg(f) }")
+    model.graph.input[0].name = model.graph.node[0].input[0] = "<b>x"
+    program = eqsat.compile(model, "numpy", disable=["fusion"])
+    shown = program._repr_html_()
+    first, second = (" ".join(row.split()) for row in elements(shown, "tr")[1:])
+    assert first.startswith("kernel0 and 1 alike")
+    assert first.endswith("67% tmp0[c] = exp(in0[c]) in0 : <b>x")
+    assert second.endswith("33% out0[c] = neg(tmp1[c]) out0 : y")
+    assert ("&lt;b&gt;x" in shown, "<script" in shown, len(searches)) == (True, False, 1)

@@ -69,16 +69,6 @@ def _planned_for_gpu(path: Path) -> tuple[Graph, Plan]:
     return graph, plan
 
 
-def explain_model(path: Path, options: Flags, output: Path) -> None:
-    from eqsat._explain.page import page
-
-    settings = settings_from(options)
-    with report.progress() as progress:
-        result = optimize(_import(path, options, settings, output), settings, progress)
-        write_text(output, page(path.name, result, settings, progress))
-    report.wrote(output)
-
-
 def planned(
     path: Path,
     options: Flags,

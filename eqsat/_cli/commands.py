@@ -118,11 +118,20 @@ def bench(model: Model, options: Flags, as_json: Json = False) -> None:
 
 @app.command()
 @with_options
-def explain(model: Model, options: Flags, output: Output = Path("report.html")) -> None:
+def explain(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file, or a saved plan.")
+    ],
+    options: Flags,
+    output: Output = Path("report.html"),
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Time each step here, beside its predicted time.")
+    ] = False,
+) -> None:
     """Write one HTML page on a plan: its kernels, their costs, the rules and the runner-up."""
-    from eqsat._cli.actions import explain_model
+    from eqsat._cli import explaining
 
-    explain_model(model, options, output)
+    explaining.explain(model, options, output, measure)
 
 
 @app.command()

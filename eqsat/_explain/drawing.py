@@ -5,17 +5,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 CHARACTER = 6.7  # Pixels, of the page's monospace font.
 LINE = 14
 PADDING = 6
-GAP = 18
-MAX_CHARACTERS = 40
+GAP = 16
+MAX_CHARACTERS = 36
 
 
 class Vertex(NamedTuple):
     lines: Sequence[str]
     reads: Sequence[int]  # Earlier boxes.
-    step: int | None  # The step of the plan that it belongs to.
+    steps: Sequence[int]  # The places in the plan of those that it belongs to.
 
 
 class Frame(NamedTuple):
@@ -44,7 +46,7 @@ def drawn(boxes: Sequence[Vertex]) -> Diagram:
         for read in boxes[i].reads:
             readers[read].append(i)
 
-    widths = [CHARACTER * max(map(len, box.lines)) + 2 * PADDING for box in boxes]
+    widths = [CHARACTER * max(map(cell_len, box.lines)) + 2 * PADDING for box in boxes]
     heights = [LINE * len(box.lines) + PADDING for box in boxes]
     centre: dict[int, float] = {}
     top: dict[int, float] = {}
@@ -84,4 +86,6 @@ def _edge(start: Frame, end: Frame, layers: int) -> str:
         (end.x + end.width / 2, end.y),
     )
     swing, bend = (max(start.width, end.width) * 0.7 + GAP) * (layers > 1), min(y1 - y0, 40) / 2
-    return f"M{x0},{y0} C{x0 - swing:.0f},{y0 + bend} {x1 - swing:.0f},{y1 - bend} {x1},{y1}"
+    return "M{:.0f},{:.0f} C{:.0f},{:.0f} {:.0f},{:.0f} {:.0f},{:.0f}".format(
+        *(x0, y0, x0 - swing, y0 + bend, x1 - swing, y1 - bend, x1, y1)
+    )
