@@ -82,6 +82,27 @@ def test_a_function_is_explained_by_its_lines_and_its_command_makes_the_page_aga
         assert elements(again, tag, attributes) == elements(page, tag, attributes) != []
 
 
+def test_the_command_on_the_page_of_a_compiled_model_writes_the_same_file(cli, tmp_path):
+    body = "m (float[n,6] x, float k) => (float[n,6] y) { y = Mul(x, k) }"
+    Path("k.onnxtxt").write_text(onnx_text(body))
+    program = eqsat.compile("k.onnxtxt", "numpy", "a10", {"n": 3}, exact=True, effort="quick")
+    page = explained(program, tmp_path)
+    command = elements(page, "pre", 'id="command"')[0]
+    assert command.endswith("k.onnxtxt --input-shape x=3x6 --device a10 --effort quick --exact")
+    assert written(cli, command.removeprefix("eqsat ")) == page
+
+
+def test_a_repeated_layer_is_one_row_and_each_repeat_keeps_its_names(tmp_path):
+    layers = (f"m{i} = MatMul(h{i}, w) h{i + 1} = Tanh(m{i})" for i in range(50))
+    matrix = "float[32,32]"
+    text = f"m ({matrix} h0, {matrix} w) => ({matrix} h50, {matrix} z)"
+    model = model_of(f"{text} {{ {' '.join(layers)} z = Identity(h0) }}")
+    page = explained(eqsat.compile(model, "numpy", effort="quick"), tmp_path)
+    assert elements(page, "td", 'class="number" data-label="runs"') == ["49", "49", "1", "1", "1"]
+    (names,) = elements(page, "pre", 'data-step="kernel17"')
+    assert names == "kernel17\n  h18 (Tanh)\n  reads tmp34: m17\n  writes tmp35: h18"
+
+
 @pytest.mark.parametrize(
     ("options", "found"),
     [
@@ -136,6 +157,9 @@ def test_the_terms_are_those_of_the_cost_model_in_use(cost_model, tmp_path):
         assert table.startswith("By step")
         assert sum(terms) == pytest.approx(difference, abs=1e-9)
         assert terms[-1] == pytest.approx(-program.predicted_us, abs=0.01)
+        if callable(cost_model):
+            prices = [7 + int(blocks) / 3 for blocks in re.findall(r"(\d+) blocks", table)]
+            assert list(map(abs, terms)) == pytest.approx(prices, abs=0.01)
     assert not elements(page, "table", 'class="resources"')
 
 

@@ -82,7 +82,7 @@ def test_a_kept_plan_with_scans_and_calls_still_runs(backend):
     np.testing.assert_allclose(det, 87, 1e-6)
 
 
-@pytest.mark.parametrize("line", ["optimize p.plan", "optimize p.plan -o o.onnx"])
+@pytest.mark.parametrize("line", ["optimize p.plan -o o.onnx", "sweep p.plan --vary sms=1,2"])
 def test_a_command_that_needs_a_model_says_so_of_a_plan(cli, saved, line):
     assert "such as a saved plan, and not an ONNX model" in cli(line)[0]
 

@@ -1,4 +1,8 @@
-"""Gathers what the page shows. A layer that repeats is shown once, so a network stays small."""
+"""Gathers what the page shows, as plain values.
+
+A layer that repeats is shown once, so that a network stays small. A step's *place* is its index in
+`Plan.steps`.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -7,11 +11,11 @@ from typing import NamedTuple
 
 from eqsat._attribution.plans import Attribution, Attributor
 from eqsat._core.ir.partitions import Partition
-from eqsat._core.plan.plan import Plan, Step
+from eqsat._core.plan.plan import Plan
 from eqsat._core.support.plugins import name_of
 from eqsat._core.support.progress import Progress
 from eqsat._explain.diagrams import op_boxes, step_boxes
-from eqsat._explain.drawing import Diagram, drawn
+from eqsat._explain.drawing import Diagram, Vertex, drawn
 from eqsat._explain.measuring import Measured, Stopwatch
 from eqsat._explain.naming import (
     Index,
@@ -203,12 +207,13 @@ class _PartWriter:
             repeats,
             list(map(self._card, cards)),
             sum(self._plan.steps[place].predicted_us for place in first),
-            *(drawn(boxes) if 0 < len(boxes) <= MAX_BOXES else None for boxes in (before, after)),
+            _picture(before),
+            _picture(after),
         )
 
     def _card(self, places: Sequence[int]) -> Card:
         place, measured = places[0], self._measured
-        step: Step = self._plan.steps[place]
+        step = self._plan.steps[place]
         written = with_code if callable(self._subject.made_from) else str
         return Card(
             self._names[place],
@@ -227,6 +232,10 @@ class _PartWriter:
             fmean(measured.steps_us[each] for each in places) if measured else None,
             measured.floors_us[place] if measured else None,
         )
+
+
+def _picture(boxes: Sequence[Vertex]) -> Diagram | None:
+    return drawn(boxes) if 0 < len(boxes) <= MAX_BOXES else None
 
 
 def _searched(subject: Subject, result: Optimization, rank: int) -> Searched:
