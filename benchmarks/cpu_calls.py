@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import onnx.parser
 import torch
-from cpu_suite import as_numpy, load_graph, select_workloads
+from cpu_suite import as_numpy, load_graph
 from cpu_timing import (
     CORES,
     Call,
@@ -27,6 +27,7 @@ from cpu_timing import (
     sample_us,
     wait_until_idle,
 )
+from workloads import select_workloads
 
 import eqsat
 
@@ -103,7 +104,7 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("names", nargs="*", help="default: the latency group, and one of the rest")
     given = parser.parse_intermixed_args()
-    workloads = select_workloads(given.shared, given.names)
+    workloads = select_workloads(given.names)
     if not given.names:
         firsts = {w.group: w for w in reversed(workloads)}
         workloads = [w for w in workloads if w.group == "latency" or w is firsts[w.group]]
@@ -113,7 +114,7 @@ def main() -> None:
 
     def graphs() -> Iterator[tuple[str, onnx.ModelProto, list[torch.Tensor]]]:
         for w in workloads:
-            yield w.name, *load_graph(given.shared, w, "f32", given.small)
+            yield w.name, *load_graph(w, "f32", given.small)
         model = onnx.parser.parse_model(HEADER + FEED_FORWARD)
         shapes = ([d.dim_value for d in x.type.tensor_type.shape.dim] for x in model.graph.input)
         yield model.graph.name, model, [torch.randn(shape) / 16 for shape in shapes]

@@ -1,12 +1,10 @@
 """Times MiniLM and the exported networks on eqsat and on onnxruntime, in turns, checked first.
 
-    pip install huggingface_hub threadpoolctl
     python benchmarks/cpu_models.py [NAME...]
 
 A name is the start of a model's file name, or `minilm`.
 """
 
-import json
 import statistics
 import sys
 from functools import partial
@@ -26,6 +24,7 @@ from cpu_timing import (
     print_row,
     relative_error,
 )
+from graph_files import exported, manifest
 from threadpoolctl import threadpool_info
 
 import eqsat
@@ -89,8 +88,8 @@ def main() -> None:
     parser = command_line(__doc__)
     parser.add_argument("names", nargs="*")
     given = parser.parse_intermixed_args()
-    folder, prefixes = given.shared / "models", tuple(given.names or [""])
-    entries = {e["file"]: e for e in json.loads((folder / "manifest.json").read_text())}
+    folder, prefixes = exported("models"), tuple(given.names or [""])
+    entries = {e["file"]: e for e in manifest()}
     for prefix in prefixes:
         if not any(name.startswith(prefix) for name in ["minilm", *entries]):
             parser.error(f"no model's name starts with {prefix!r}")

@@ -26,7 +26,7 @@ from typing import Any
 import onnx
 import onnx.parser
 import torch
-from cpu_suite import as_numpy, as_torch, load_graph, select_workloads
+from cpu_suite import as_numpy, as_torch, load_graph
 from cpu_timing import (
     CORES,
     OURS,
@@ -43,8 +43,10 @@ from cpu_timing import (
     restart_without_malloc_caches,
     sample_us,
 )
+from namespaces import jax_namespace, torch_namespace
 from onnxruntime import OrtValue
 from onnxruntime.capi import onnxruntime_pybind11_state as onnxruntime_errors
+from workloads import select_workloads
 
 import eqsat
 
@@ -84,15 +86,12 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 
 
 def in_torch(fn: Callable[..., Any]) -> Callable[..., list[torch.Tensor]]:
-    from namespaces import torch_namespace
-
     namespace = torch_namespace()
     return lambda *xs: [y.contiguous() for y in as_tuple(fn(namespace, *xs))]
 
 
 def xla_call(case: Case) -> Call:
     import jax
-    from namespaces import jax_namespace
 
     jitted = jax.jit(partial(case.fn, jax_namespace()))
     arrays = list(map(jax.dlpack.from_dlpack, case.inputs))
@@ -202,7 +201,7 @@ def warm_up(peers: Sequence[str], backend: str, scratch: str) -> None:
 
 
 def measure(workload: Any, given: Any, scratch: str) -> dict[str, dict[str, Any]]:
-    case = Case(workload.fn, *load_graph(given.shared, workload, given.types, given.small))
+    case = Case(workload.fn, *load_graph(workload, given.types, given.small))
     too_large = workload.name in TOO_LARGE and not given.small
     reference = in_torch(TOO_LARGE[workload.name] if too_large else workload.fn)
     expected = [] if given.no_check else reference(*(x.float() for x in case.inputs))
@@ -247,7 +246,7 @@ def main() -> None:
     given = parser.parse_intermixed_args()
     if unknown := set(given.peers) - set(PEERS):
         parser.error(f"no peer is named {min(unknown)!r}; choose from {','.join(PEERS)}")
-    workloads, faults = select_workloads(given.shared, given.names), []
+    workloads, faults = select_workloads(given.names), []
     if set(RIVALS) & set(given.peers):
         restart_without_malloc_caches()
     keep_freed_memory()

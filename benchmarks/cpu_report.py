@@ -19,7 +19,8 @@ from peers_report import read
 TYPES = {"f32": "float32", "given": "the suite's own types"}
 FLOOR_TARGET = 0.85
 INK = "#7d8590"  # Legible on white pages and on dark ones, as are the two colours.
-MARKS = {"f32": ("o", "#2f81f7"), "given": ("D", "#db7b1f")}
+PEER, BEST = "#2f81f7", "#db7b1f"
+TITLES = dict(zip(RIVALS, ["PyTorch eager", "Inductor", "XLA", "onnxruntime"], strict=True))
 
 
 @dataclass
@@ -150,33 +151,40 @@ def print_notes(results: Sequence[Result]) -> None:
         print("\nThese results were timed without being checked.")
 
 
+def chart_rows(results: Sequence[Result]) -> dict[str, list[float]]:
+    """For each title, the speed-up of each graph."""
+    main = {t: [r for r in results if r.types == t and r.group != "algebra"] for t in TYPES}
+    rows = {title: [r.ratio(peer) for r in main["f32"]] for peer, title in TITLES.items()}
+    rows["The best of the four"] = [r.speedup for r in main["f32"]]
+    rows["The same, mostly in 16 bits"] = [r.speedup for r in main["given"]]
+    return {title: known for title, own in rows.items() if (known := list(filter(None, own)))}
+
+
 def draw_chart(results: Sequence[Result], path: Path) -> None:
-    results = [r for r in results if r.speedup and r.group != "algebra"]
-    if not results:
+    if not (rows := chart_rows(results)):
         raise SystemExit("error: no graph has times for both eqsat and a peer, so none is drawn")
-    ranked = sorted(results, key=lambda r: (r.types != "f32", -r.speedup))
-    graphs = list(dict.fromkeys(r.graph for r in ranked))
     colours = ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"]
-    style = dict.fromkeys(colours, INK) | {"font.size": 9, "svg.hashsalt": "eqsat"}
+    style = dict.fromkeys(colours, INK) | {"font.size": 11, "svg.hashsalt": "eqsat"}
     with matplotlib.rc_context(style):
-        figure = Figure((9, 4.2), layout="constrained")
+        figure = Figure((8, 3.6), layout="constrained")
         axes = figure.subplots()
-        for types, (marker, colour) in MARKS.items():
-            if own := {graphs.index(r.graph): r.speedup for r in results if r.types == types}:
-                label = f"{TYPES[types]}: geometric mean {geometric_mean(own.values()):.2f}x"
-                axes.plot(list(own), list(own.values()), marker, color=colour, ms=4.5, label=label)
-        axes.axhline(1, color=INK, linewidth=1.2)
-        axes.set_yscale("log", base=2)
-        speedups = [1, *(r.speedup for r in results)]
-        axes.set_ylim(min(speedups) / 1.15, max(speedups) * 1.15)
-        axes.yaxis.set_major_formatter("{x:g}x")
-        axes.set_ylabel("speed-up over the best peer")
-        axes.set_xticks(range(len(graphs)), graphs, fontsize=8)
-        axes.tick_params("x", labelrotation=90, length=0)
-        axes.set_xlim(-0.7, len(graphs) - 0.3)
-        axes.grid(color=INK, alpha=0.2, linewidth=0.6)
+        for y, (title, own) in enumerate(rows.items()):
+            colour, mean = PEER if title in TITLES.values() else BEST, geometric_mean(own)
+            heights = [y + 0.09 * (i % 5 - 2) for i in range(len(own))]  # So that dots lie apart.
+            axes.plot(sorted(own), heights, "o", color=colour, ms=4, alpha=0.55, mew=0)
+            axes.plot([mean, mean], [y - 0.36, y + 0.36], color=colour, linewidth=2.5)
+            beside = {"transform": axes.get_yaxis_transform(), "va": "center", "size": 13}
+            axes.text(1.02, y, f"{mean:.1f}x", color=colour, weight="bold", **beside)
+        axes.axvline(1, color=INK, linewidth=1.2)
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.set_xlabel("A dot is one graph, and a bar is the geometric mean")
+        axes.set_yticks(range(len(rows)), rows)
+        axes.invert_yaxis()
+        axes.tick_params(length=0)
+        axes.grid(axis="x", color=INK, alpha=0.2, linewidth=0.6)
         axes.spines[:].set_visible(False)
-        figure.legend(loc="outside upper center", ncols=2, frameon=False)
+        figure.suptitle("eqsat's speed-up on a CPU", weight="bold")
         figure.savefig(path, transparent=True, metadata={"Date": None})
 
 

@@ -1,38 +1,26 @@
 """The suite's graphs as the CPU benchmarks run them: each with its ONNX model and its inputs."""
 
 import math
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 import onnx
 import torch
+from graph_files import suite_file
 from onnx import TensorProto, numpy_helper
+from workloads import Workload
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
 BLOCK = 1_000_003  # A prime, so that no row or tile lines up with it.
 
 
-def select_workloads(shared: Path, names: Sequence[str]) -> list[Any]:
-    """Those named, or in a group that is named; all, for no names."""
-    if not (shared / "suite").is_dir():
-        sys.exit(f"error: {shared} has no suite; name its folder with --shared")
-    sys.path.insert(0, str(shared / "suite"))
-    from workloads import WORKLOADS
-
-    if unknown := set(names) - {n for w in WORKLOADS.values() for n in (w.name, w.group)}:
-        sys.exit(f"error: no graph or group is named {min(unknown)!r}")
-    return [w for w in WORKLOADS.values() if not names or {w.name, w.group} & set(names)]
-
-
 def load_graph(
-    shared: Path, workload: Any, types: str, small: bool
+    workload: Workload, types: str, small: bool
 ) -> tuple[onnx.ModelProto, list[torch.Tensor]]:
-    model = onnx.load(shared / "suite" / ("small" if small else "full") / f"{workload.name}.onnx")
+    model = onnx.load(suite_file(workload.name, small))
     if types == "f32":
         widen(model.graph)
     torch.manual_seed(0)

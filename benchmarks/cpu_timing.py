@@ -31,8 +31,6 @@ def command_line(doc: str) -> argparse.ArgumentParser:
     )
     parser.add_argument("--backend", default="cpu", help="eqsat's back end (default: cpu)")
     parser.add_argument("--small", action="store_true", help="small sizes, to try the script")
-    shared = Path(__file__).resolve().parents[2] / "shared"
-    parser.add_argument("--shared", type=Path, default=shared, help="holds the suite and models")
     return parser
 
 

@@ -18,11 +18,13 @@ from importlib.metadata import PackageNotFoundError, files
 from pathlib import Path
 from typing import NamedTuple
 
+from graph_files import GRAPHS
+
 from eqsat._core.support.storage import write_text
 from eqsat.runtime.cuda.detection import gpu_name
 
 ROOT = Path(__file__).parents[1]
-SUITE = ROOT.parent / "shared" / "suite"
+SUITE = GRAPHS / "suite"
 STEP_SECONDS = 570
 
 EQSAT = sys.executable, "-m", "eqsat"
@@ -51,7 +53,7 @@ def steps(folder: Path, has_gpu: bool) -> Iterator[Step]:
 
     # A process for each graph, since a fault on a GPU spoils all that follows it there.
     table = [folder / "peers.csv"] if has_gpu else [folder / "peers-cpu.csv", "--check-only"]
-    peers = sys.executable, ROOT / "benchmarks" / "peers.py", SUITE, *table
+    peers = sys.executable, ROOT / "benchmarks" / "peers.py", *table
     for graph in sorted(path.stem for path in SUITE.glob("full/*")):
         yield Step(f"peers-{graph}", [*peers, graph], needs_gpu=False)
 
@@ -106,7 +108,7 @@ def report(folder: Path, chosen: Sequence[Step], gpu: str | None) -> bool:
             if step.needs_gpu and not gpu:
                 status = "not run: it needs a GPU"
             elif step.needs_suite and not SUITE.exists():
-                status = "not run: it needs ../shared"
+                status = "not run: it needs make graphs"
             else:
                 status = outcome(step, folder / f"{step.name}.log")
             seconds = round(time.monotonic() - began)
@@ -128,7 +130,7 @@ def main() -> None:
     if not gpu:
         print("No GPU works here, so nothing is timed. The peers are checked on the CPU.")
     if not SUITE.exists():
-        print("There is no ../shared, so its graphs are neither checked nor timed.")
+        print("The suite is neither checked nor timed until make graphs has exported it.")
     if not report(folder, chosen, gpu):
         sys.exit(f"Some steps did not pass. Their logs are in {given.folder}.")
 

@@ -1,6 +1,6 @@
 """What searching all the rules together buys: kernels, megabytes and predicted microseconds.
 
-python benchmarks/joint_search.py ../shared/suite/full/* > joint_search.csv
+python benchmarks/joint_search.py graphs/suite/full/* > joint_search.csv
 """
 
 import csv

@@ -1,10 +1,11 @@
 """Writes each exported network back, and sets it beside the four peers and its own original.
 
-python benchmarks/models.py ../shared/models [NAME...]
+python benchmarks/models.py [NAME...]
+
+The peers are not run: model_peers.csv has the nodes that move data in each one's result.
 """
 
 import csv
-import json
 import sys
 import time
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+from graph_files import exported, manifest
 
 import eqsat
 from eqsat._inputs import Signature
@@ -19,7 +21,6 @@ from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import read_model
 from eqsat._rewriter import census
 
-PEERS = ["original", "onnxslim", "onnxsim", "onnxscript", "ort_basic"]
 ROUNDS = 200
 
 
@@ -39,17 +40,19 @@ def time_ratio(models: list[onnx.ModelProto], dims: dict[str, int]) -> float:
     return min(times[1]) / min(times[0])
 
 
-def main(folder: Path, names: list[str]) -> None:
-    peers = csv.DictReader((folder / "peers.csv").read_text().splitlines())
-    movement = {(row["file"], row["peer"]): int(row["movement"]) for row in peers}
+def main(names: list[str]) -> None:
+    rows = csv.DictReader(Path(__file__).with_name("model_peers.csv").read_text().splitlines())
+    peers = {row.pop("file"): {peer: int(n) for peer, n in row.items()} for row in rows}
     totals: dict[str, Counter[str]] = defaultdict(Counter)
-    for entry in json.loads((folder / "manifest.json").read_text()):
+    for entry in manifest():
         name = entry["file"]
         if names and not name.startswith(tuple(names)):
             continue
-        original, start = onnx.load(folder / name), time.perf_counter()
+        original, start = onnx.load(exported("models", name)), time.perf_counter()
         result = eqsat.optimize(original, dims=entry["dims"])
-        seconds, counts = time.perf_counter() - start, {p: movement[name, p] for p in PEERS}
+        seconds, counts = time.perf_counter() - start, peers[name]
+        if census(original.graph.node)["movement"] != counts["original"]:
+            print(f"{name} is not the graph that the peers were given", file=sys.stderr)
         counts |= {
             "best peer": min(counts.values()),
             "eqsat": census(result.graph.node)["movement"],
@@ -66,4 +69,4 @@ def main(folder: Path, names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:])
+    main(sys.argv[1:])

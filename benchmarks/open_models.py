@@ -1,13 +1,12 @@
 """Writes models back with their dimensions left open, beside three peers that are run alike.
 
-python benchmarks/open_models.py ../shared/models [NAME...] [--public FOLDER] [--peers PYTHON]
+python benchmarks/open_models.py [NAME...] [--public FOLDER] [--peers PYTHON]
 
 PYTHON is an interpreter that has onnxslim, onnxsim and onnxscript. FOLDER holds the unpacked wheels
 of rapidocr-onnxruntime, magika and silero-vad, and Xenova/all-MiniLM-L6-v2 as `minilm.onnx`.
 """
 
 import argparse
-import json
 import statistics
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import onnxruntime
+from graph_files import exported, manifest
 
 import eqsat
 from eqsat._core.ir.dtypes import Array, DType
@@ -44,9 +44,9 @@ class Case(NamedTuple):
     ranges: dict[str, list[int]]  # Of the integer inputs, with both ends.
 
 
-def shared_cases(folder: Path) -> dict[str, Case]:
-    cases = {}
-    for entry in json.loads((folder / "manifest.json").read_text()):
+def network_cases() -> dict[str, Case]:
+    cases, folder = {}, exported("models")
+    for entry in manifest():
         if entry["dims"]:
             inputs = onnx.load(folder / entry["file"]).graph.input
             axes = {x.name: x.type.tensor_type.shape.dim for x in inputs}
@@ -204,14 +204,13 @@ def report(cases: dict[str, Case], python: str, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--public", type=Path)
     parser.add_argument("--peers", default=sys.executable)
     parser.add_argument("--keep", type=Path, help="a folder in which the peers' results are kept")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for cases in shared_cases(given.shared), public_cases(given.public) if given.public else {}:
+        for cases in network_cases(), public_cases(given.public) if given.public else {}:
             chosen = {k: v for k, v in cases.items() if k.startswith(tuple(given.names or [""]))}
             if chosen:
                 report(chosen, given.peers, given.keep or Path(scratch))

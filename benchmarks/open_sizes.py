@@ -23,7 +23,7 @@ import numpy as np
 import onnx
 import torch
 from cpu_models import draw_inputs, minilm
-from cpu_suite import draw, select_workloads
+from cpu_suite import draw
 from cpu_timing import (
     command_line,
     describe_machine,
@@ -35,6 +35,9 @@ from cpu_timing import (
     relative_error,
     wait_until_idle,
 )
+from export_suite import AsModule
+from graph_files import exported
+from workloads import select_workloads
 
 import eqsat
 from eqsat import _optimizer
@@ -61,11 +64,10 @@ def layer_norm(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> tor
     return centred * torch.rsqrt((centred * centred).mean(-1, keepdim=True) + 1e-5) * weight + bias
 
 
-def exported(workload: Any, opens_columns: bool) -> tuple[onnx.ModelProto, list[list[Any]]]:
+def opened(workload: Any, opens_columns: bool) -> tuple[onnx.ModelProto, list[list[Any]]]:
     """With each input's shape, in which a name stands for an axis that matches an open one."""
-    from export_onnx import TORCH, Wrapper
-
-    TORCH.layer_norm = layer_norm
+    module = AsModule(workload).eval()
+    module.spelling.layer_norm = layer_norm
 
     pairs = zip(workload.specs(), workload.specs(small=True), strict=True)
     axes = [list(zip(full, small, strict=True)) for (_, full), (_, small) in pairs]
@@ -85,7 +87,7 @@ def exported(workload: Any, opens_columns: bool) -> tuple[onnx.ModelProto, list[
     named = [{axis: n for axis, n in enumerate(shape) if isinstance(n, str)} for shape in shapes]
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            Wrapper(workload.fn).eval(),
+            module,
             examples,
             file := io.BytesIO(),
             input_names=names,
@@ -114,7 +116,7 @@ def suite(workloads: Sequence[Any], opens_columns: bool) -> None:
     )
     rows = []
     for workload in workloads:
-        model, shapes = exported(workload, opens_columns)
+        model, shapes = opened(workload, opens_columns)
         seconds, program = timed(partial(eqsat.compile, model, "cpu"))
         dims, before = unseen(workload, program, shapes), len(searches)
         arrays = [draw([dims.get(n, n) for n in x], torch.float32).numpy() for x in shapes]
@@ -193,6 +195,6 @@ if __name__ == "__main__":
     if options.case == "minilm":
         random_shapes()
     elif options.case == "decoder":
-        decoder(options.shared / "models" / "llama_kv_legacy14_dynamic.onnx")
+        decoder(exported("models", "llama_kv_legacy14_dynamic.onnx"))
     else:
-        suite(select_workloads(options.shared, options.names), options.case == "columns")
+        suite(select_workloads(options.names), options.case == "columns")

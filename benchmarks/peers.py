@@ -1,6 +1,6 @@
 """Times eqsat, PyTorch eager, Inductor, XLA and the memory floor side by side on one GPU.
 
-    python benchmarks/peers.py ../shared/suite times.csv [GRAPH_OR_GROUP...]
+    python benchmarks/peers.py times.csv [GRAPH_OR_GROUP...]
 
 What the CSV has as ok is kept, so a run resumes, and tries the rest again. The chart goes beside
 it. With --check-only, the small graphs run on the CPU, and nothing is timed. It exits with 1 if
@@ -21,14 +21,17 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 import jax
 import ml_dtypes
+import namespaces
 import torch
+from cpu_suite import DTYPES
+from graph_files import suite_file
 from peers_report import COLUMNS, PEERS, finished, read, report
+from workloads import select_workloads
 
 import eqsat
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.numerics import TOLERANCES
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 Call = Callable[[], Sequence[Any]]
 
 
@@ -38,8 +41,6 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 
 def prepared(runner: str, workload: Any, model: Path, inputs: list[torch.Tensor]) -> Call:
     """A call that queues the work, gives dense row-major outputs, and waits for nothing."""
-    import namespaces
-
     spelling = namespaces.torch_namespace()
 
     def in_torch(*xs: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -74,8 +75,6 @@ def in_torch(y: Any) -> torch.Tensor:
 
 
 def reference(workload: Any, inputs: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    import namespaces
-
     wide = namespaces.torch_namespace()
     wide.f32 = torch.Tensor.double
     return as_tuple(workload.fn(wide, *(x.double() for x in inputs)))
@@ -130,7 +129,6 @@ def measured(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suite", type=Path)
     parser.add_argument("table", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--check-only", action="store_true")
@@ -139,12 +137,7 @@ def main() -> None:
         sys.exit("error: no GPU was found, so nothing was measured")
     if not given.check_only and jax.default_backend() != "gpu":
         sys.exit('error: JAX does not see the GPU; run pip install ".[gpu-report]"')
-    sys.path.insert(0, str(given.suite))
-    from workloads import WORKLOADS
-
-    if unknown := set(given.names) - {n for w in WORKLOADS.values() for n in (w.name, w.group)}:
-        sys.exit(f"error: no graph or group is named {min(unknown)!r}")
-    size, place = ("small", "cpu") if given.check_only else ("full", "cuda")
+    workloads, place = select_workloads(given.names), "cpu" if given.check_only else "cuda"
     hardware = "cpu" if given.check_only else torch.cuda.get_device_name()
     setting = f"{hardware}, torch {torch.__version__}, jax {jax.__version__}"
     rows = read(given.table) if given.table.exists() else []
@@ -156,14 +149,13 @@ def main() -> None:
         table = csv.DictWriter(file, COLUMNS)
         if not file.tell():
             table.writeheader()
-        for w in WORKLOADS.values():
+        for w in workloads:
             runners = ["eqsat", *PEERS] + ["floor"] * (not given.check_only)
-            chosen = not given.names or {w.name, w.group} & set(given.names)
-            for runner in (r for r in runners if chosen and (w.name, r) not in done):
+            model = suite_file(w.name, given.check_only)
+            for runner in (r for r in runners if (w.name, r) not in done):
                 torch.manual_seed(0)
                 specs = w.specs(given.check_only)
                 inputs = [torch.randn(shape, device=place).to(DTYPES[d]) for d, shape in specs]
-                (model,) = (given.suite / size).glob(f"{w.name}.*")
                 try:
                     row = measured(runner, w, model, inputs, given.check_only)
                 except Exception as failure:  # Such as a lack of memory. The others may still run.

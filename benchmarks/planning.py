@@ -1,6 +1,6 @@
 """Time and peak memory of planning each model, in a process of its own.
 
-python benchmarks/planning.py ../shared/suite/full/*
+python benchmarks/planning.py graphs/suite/full/*
 """
 
 import json

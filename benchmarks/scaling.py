@@ -1,6 +1,6 @@
 """Time and peak memory of a whole process, as a network grows deeper and as its weights grow.
 
-python benchmarks/scaling.py ../shared/models/bert48_* --dim batch=2 --dim seq=12
+python benchmarks/scaling.py graphs/models/bert48_* --dim batch=2 --dim seq=12
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Seconds of whole processes with a cold cache, in turns with another checkout if one is given.
 
-python -m benchmarks.search_time ../shared [--beside CHECKOUT] [--only WORD]
+python -m benchmarks.search_time [--beside CHECKOUT] [--only WORD]
 """
 
 import argparse
@@ -17,6 +17,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks import stress_graphs
+from benchmarks.graph_files import exported, manifest
 
 ROOT = Path(__file__).parents[1]
 GIVE_UP_SECONDS = 75
@@ -52,13 +53,12 @@ def warm(checkout: Path) -> tuple[float, str]:
         return statistics.median(run(checkout, arguments, cache)[0] for _ in range(7)), ""
 
 
-def cases(shared: Path, scratch: Path) -> Iterator[tuple[str, list[list[object]]]]:
+def cases(scratch: Path) -> Iterator[tuple[str, list[list[object]]]]:
     """Each has a title, and command lines of which the median counts."""
-    yield "suite", [[path] for path in sorted((shared / "suite" / "full").iterdir())]
-    manifest = json.loads((shared / "models" / "manifest.json").read_text())
-    for entry in manifest:
+    yield "suite", [[path] for path in sorted(exported("suite", "full").iterdir())]
+    for entry in manifest():
         dims = [f"--dim={name}={size}" for name, size in entry["dims"].items()]
-        line = [shared / "models" / entry["file"], *dims]
+        line = [exported("models", entry["file"]), *dims]
         if entry["file"].startswith("bert48"):
             yield "bert48", [line] * 3
         if entry["file"].startswith("swin_legacy"):
@@ -69,7 +69,7 @@ def cases(shared: Path, scratch: Path) -> Iterator[tuple[str, list[list[object]]
             yield f"{name} {size}", [[path]]
 
 
-def main(shared: Path, beside: Path | None, only: str) -> None:
+def main(beside: Path | None, only: str) -> None:
     checkouts = [ROOT, *([beside.resolve()] if beside else [])]
 
     def show(title: str, turns: list[list[tuple[float, str]]]) -> None:
@@ -78,7 +78,7 @@ def main(shared: Path, beside: Path | None, only: str) -> None:
         print(f"| {title} |", " | ".join(cells), "|", flush=True)
 
     with tempfile.TemporaryDirectory() as scratch:
-        for title, lines in cases(shared.resolve(), Path(scratch)):
+        for title, lines in cases(Path(scratch)):
             if only in title:
                 show(title, [[cold(each, *line) for each in checkouts] for line in lines])
     if only in "cached":
@@ -87,7 +87,6 @@ def main(shared: Path, beside: Path | None, only: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path)
     parser.add_argument("--beside", type=Path)
     parser.add_argument("--only", default="", help="Only the cases with this in their title.")
     main(**vars(parser.parse_args()))

@@ -1,6 +1,6 @@
 """What eqsat costs around its kernels, on the host: starting up, and a cached plan.
 
-python benchmarks/startup.py ../shared/suite/full/*
+python benchmarks/startup.py graphs/suite/full/*
 """
 
 import os

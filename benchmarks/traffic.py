@@ -1,6 +1,6 @@
 """Launches and bytes of each model's plan for an H100, against what its inputs and outputs hold.
 
-python benchmarks/traffic.py ../shared/suite/full/* --xla ../shared/suite/xla_plans.csv
+python benchmarks/traffic.py graphs/suite/full/* --xla benchmarks/xla_plans.csv
 """
 
 import argparse

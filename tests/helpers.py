@@ -32,7 +32,7 @@ from eqsat.rules._catalog import RULES
 from eqsat.runtime.cuda.detection import gpu_name
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
+SHARED = ROOT.parent / "shared"  # Optional test data, for the tests that are marked `shared`.
 BACKENDS = ["numpy", "cpu", "emulate"] + ["cuda"] * bool(gpu_name())
 ON_CUDA = [name for name in BACKENDS if name in ("emulate", "cuda")]
 FASTEST = "cuda" if gpu_name() else "cpu"  # For tests of the front ends.

@@ -43,7 +43,8 @@ def test_an_extra_brings_jax_for_a_gpu():
     assert "jax[cuda13]" in project["optional-dependencies"]["gpu-report"]
 
 
-def test_the_gpu_report_goes_on_past_a_failure_and_resumes(tmp_path):
+def test_the_gpu_report_goes_on_past_a_failure_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     script = runpy.run_path(ROOT / "benchmarks" / "gpu_report.py")
     report, step, mended = script["report"], script["Step"], tmp_path / "mended"
     report.__globals__["STEP_SECONDS"] = 0

@@ -1,4 +1,4 @@
-"""The exported networks in `../shared/models`: run by us, and written back."""
+"""The exported networks: run by us, and written back."""
 
 import csv
 import json
@@ -96,9 +96,9 @@ def test_a_model_is_written_back_with_no_more_movement_than_the_best_peers(name)
     onnx.checker.check_model(result, full_check=True)
     inputs, expected = reference(name)
     assert_agree(name, in_onnxruntime(result, inputs)[1], expected)
-    rows = csv.DictReader((FOLDER / "peers.csv").read_text().splitlines())
-    best = min(int(r["movement"]) for r in rows if r["file"] == f"{name}.onnx" and r["movement"])
-    assert census(result.graph.node)["movement"] <= best
+    rows = csv.reader((ROOT / "benchmarks" / "model_peers.csv").read_text().splitlines())
+    (counts,) = (counts for file, *counts in rows if file == f"{name}.onnx")
+    assert census(result.graph.node)["movement"] <= min(map(int, counts))
 
 
 # The fewest nodes, and the fewest that move data, of onnxslim, onnxsim and onnxscript with no
@@ -125,7 +125,8 @@ BEST_OPEN_PEER = {
 
 
 @pytest.mark.parametrize("name", [name for name, entry in MODELS.items() if entry["dims"]])
-def test_a_model_that_is_written_back_open_runs_at_five_sizes(name):
+def test_a_model_that_is_written_back_open_runs_at_five_sizes(name, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     entry, original = MODELS[name], onnx.load(FOLDER / f"{name}.onnx")
     result = eqsat.optimize(original)
     assert result.graph.input == original.graph.input

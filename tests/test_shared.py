@@ -1,9 +1,11 @@
-"""The benchmark suite and the traps, which lie in `../shared`."""
+"""The benchmark suite, and the traps: small graphs of kinds that have broken other optimizers."""
 
 import numpy as np
 import pytest
 
 import eqsat
+from benchmarks.graph_files import GRAPHS
+from benchmarks.workloads import WORKLOADS
 from eqsat._core.ir.numerics import tolerance
 from eqsat._inputs import Signature
 from eqsat._onnx.importer import import_model
@@ -28,7 +30,9 @@ from tests.test_split import fills_the_gpu
 
 pytestmark = pytest.mark.shared
 
-SUITE = sorted(path.stem for path in (SHARED / "suite" / "full").glob("*"))
+# With no test data, `make gpu-report` and `make test-profiles` have exported the suite.
+FOLDER = (SHARED if SHARED.exists() else GRAPHS) / "suite"
+SUITE = sorted(WORKLOADS)
 TRAPS = sorted(path.stem for path in (SHARED / "traps").glob("*.onnxtxt"))
 ONE_KERNEL = """softmax residual_layer_norm channel_shuffle upsample_concat row_sum
     softmax_with_sink block_scale concat_pool window_partition tile_sum_bias_relu"""
@@ -39,8 +43,7 @@ OTHER_GPUS = ["t4", "a100", "a10", "l4", "l40s", "rtx4090", "b200"]
 
 
 def suite_graph(size, name):
-    (path,) = (SHARED / "suite" / size).glob(f"{name}.*")
-    return import_model(read_model(path))
+    return import_model(read_model(FOLDER / size / f"{name}.onnx"))
 
 
 def compiled_for(found, name):

@@ -1,16 +1,17 @@
-"""The functions of `../shared/suite/workloads.py`, through the decorator and `torch.compile`."""
+"""The functions of the suite, through the decorator and `torch.compile`."""
 
 from functools import partial
-from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import eqsat
+from benchmarks.namespaces import torch_namespace
+from benchmarks.workloads import WORKLOADS
 from eqsat._core.ir.numerics import check
 from eqsat._inputs import Signature
-from tests.helpers import SHARED, planned
+from tests.helpers import planned
 from tests.test_shared import SUITE, suite_graph
 from tests.test_torch import DEVICE, compiled, kernels, torch  # noqa: F401 (a fixture)
 
@@ -65,15 +66,6 @@ IN_NUMPY = SimpleNamespace(
 )
 
 
-@pytest.fixture(autouse=True)
-def suite(monkeypatch):
-    monkeypatch.syspath_prepend(SHARED / "suite")
-
-
-def workload(name):
-    return import_module("workloads").WORKLOADS[name].fn
-
-
 def assert_as_from_onnx(graph, inputs, outputs):
     """ml_dtypes makes float32 of a bfloat16 and a Python float, so types are not compared here."""
     typed = [y.astype(node.dtype.numpy) for y, node in zip(outputs, graph.outputs, strict=True)]
@@ -84,7 +76,7 @@ def assert_as_from_onnx(graph, inputs, outputs):
 def test_through_the_decorator_and_torch_compile(torch, caplog, name):  # noqa: F811
     from eqsat._arrays import like, native
 
-    graph, body = suite_graph("small", name), workload(name)
+    graph, body = suite_graph("small", name), WORKLOADS[name].fn
     inputs, launches = Signature(graph).draw(), len(planned(graph).launches)
     function = eqsat.jit(partial(body, IN_NUMPY), backend="numpy", device="h100")
     result = function(*inputs)
@@ -92,7 +84,7 @@ def test_through_the_decorator_and_torch_compile(torch, caplog, name):  # noqa: 
     assert 0 < function.program(*inputs).kernels <= launches
 
     caplog.clear()
-    spelling = import_module("namespaces").torch_namespace()
+    spelling = torch_namespace()
     tensors = [like(torch.empty(0), x).to(DEVICE) for x in inputs]
     result = compiled(torch, lambda *xs: body(spelling, *xs), device="h100", fullgraph=True)(
         *tensors
