@@ -14,11 +14,12 @@ from eqsat._core.egraph.terms import (
     like,
     widened,
 )
-from eqsat._core.index import access
+from eqsat._core.index.expressions import strides as dense_strides
 from eqsat._core.index.proofs import at_least
 from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.ir.ops import Axes, Cast, Map, Perm, Reduce
 from eqsat._core.ir.reductions import MAX, PROD, SUM, Reduction
+from eqsat._core.ir.strides import axis_strides, strided
 
 rule = Group("reductions", Stage.ALGEBRA)
 
@@ -200,13 +201,10 @@ def before_transpose(kind: Reduction, axes: Axes, p: Perm) -> Axes | None:
 
 @computed
 def before_reshape(axes: Axes, shape: Shape, source: Shape) -> Axes | None:
-    rows = access.in_rows(shape, axes)
-    found = access.column_axes(rows, source)
-    return (
-        tuple(sorted(found))
-        if found is not None and access.in_rows(source, found) is rows
-        else None
-    )
+    """The axes of `source` along which the position within a row moves, if none is shared."""
+    units = (unit * (axis in axes) for axis, unit in enumerate(dense_strides(shape)))
+    steps = axis_strides(strided(0, zip(shape, units, strict=True), source))
+    return None if steps is None else tuple(axis for axis, step in enumerate(steps) if step != 0)
 
 
 @computed

@@ -4,9 +4,9 @@ A strided view is the normal form of all of them. Views become one, strided view
 result is written again in the fewest plain views. So no rule is needed for each pair of views.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from eqsat._core.egraph.analysis import COMPOSED
 from eqsat._core.egraph.rule import Equation, Group, MatchLimit, Stage, equal
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor, apply, concat, constant, fill, having, strided
-from eqsat._core.index import access
 from eqsat._core.index.expressions import strides as dense_strides
 from eqsat._core.index.sizes import is_open, magnitude
 from eqsat._core.ir import strides
@@ -29,7 +28,6 @@ from eqsat._core.ir.ops import (
     Slice,
     Strided,
     Transpose,
-    View,
 )
 from eqsat._core.ir.ranges import whole
 from eqsat.rules._views import shortcuts
@@ -37,7 +35,7 @@ from eqsat.rules._views import shortcuts
 rule = Group("views", Stage.SIMPLIFY)
 
 JOINS_PER_SHAPE = 8
-MAX_JOINED_AXIS = 1 << 16  # The positions along a concat's axis are listed to find their pattern.
+MAX_JOINED_AXIS = 1 << 16  # A longer concat is left to the other rules.
 
 
 def composed(x: Tensor, view: Strided) -> Tensor:
@@ -113,8 +111,17 @@ def strided_is_views(x: Tensor, view: Strided) -> Equation:
     return equal(y, moved.reshape(how.thin).broadcast(how.wide).reshape(y.shape))
 
 
-def _as_strided(view: View, source: Shape, result: Shape) -> Strided | None:
-    return strides.of_index(access.through_view(view, source, result, access.flat(result)), result)
+def _as_strided(view: Transpose | Slice | Broadcast, source: Shape, result: Shape) -> Strided:
+    start, units = 0, dense_strides(source)
+    match view:
+        case Transpose(perm):
+            steps = [units[axis] for axis in perm]
+        case Slice(ranges):
+            start = sum(taken.start * unit for taken, unit in zip(ranges, units, strict=True))
+            steps = [taken.step * unit for taken, unit in zip(ranges, units, strict=True)]
+        case Broadcast():
+            steps = [unit * (size != 1) for size, unit in zip(source, units, strict=True)]
+    return strides.strided(start, zip(result, steps, strict=True), result)
 
 
 as_strided = computed(_as_strided)
@@ -125,13 +132,15 @@ as_view_chain = computed(strides.as_view_chain)
 def gathered(op: Gather, source: Shape, positions: Array, result: Shape) -> Strided | None:
     size, inner = source[op.axis], math.prod(source[op.axis + 1 :])
     outer, flat = math.prod(source[: op.axis]), positions.reshape(-1).astype(np.int64)
-    low, high = int(flat.min()), int(flat.max())
+    low, high = flat.min().item(), flat.max().item()
     if low < -size or high >= size or (is_open(size) and low < 0 <= high):
         return None
-    repeats = math.prod(result) // (outer * len(flat) * inner)  # A fill gives its value once.
-    if (picks := strides.runs_of(flat if is_open(size) else flat % size)) is None:
+    repeats = math.prod(result) // (outer * flat.size * inner)  # A fill gives its value once.
+    places = flat if is_open(size) else flat + (flat < 0) * size
+    if (picks := strides.runs_of(places)) is None:
         return None
-    start, along = int(flat[0]) + size * bool(flat[0] < 0), [(n, k * inner) for n, k in picks]
+    first, along = places.item(0), [(n, k * inner) for n, k in picks]
+    start = first + size * (first < 0)
     runs = [(outer, size * inner), (repeats, 0), *along, (inner, 1)]
     return strides.strided(start * inner, runs, result)
 
@@ -143,43 +152,62 @@ def reshaped(view: Strided, shape: Shape) -> Strided:
 
 @computed
 def both(first: Strided, second: Strided) -> Strided | None:
-    read = first.flat_source(second.flat_source(access.flat(second.shape)))
-    return strides.of_index(read, second.shape)
+    counts, units = zip(*first.runs or [(1, 0)], strict=True)
+    walk = strides.walk(second, counts)
+    if not all(walk.stays(axis, 0, counts[axis]) for axis in range(1, len(counts))):
+        return None
+    return walk.reading(first.start, units, second.shape)
 
 
 @computed
 def within(view: Strided, axis: int, first: Shape, second: Shape, side: int) -> Strided | None:
     """The view as one of a concat's operand alone, if it reads nothing of the other."""
-    fork = access.through_concat(axis, first, second, view.flat_source(access.flat(view.shape)))
-    if fork.reads_first if side else fork.reads_second:
+    if not (first[axis] and second[axis]):
+        return view if (first, second)[side][axis] else None
+    widths = math.prod(first[axis:]), math.prod(second[axis:])
+    walk, start = strides.walk(view, (math.prod(first[:axis]), sum(widths))), widths[0] * side
+    if not walk.stays(1, start, start + widths[side]):
         return None
-    return strides.of_index(fork.second if side else fork.first, view.shape)
+    return walk.reading(-start, (widths[side], 1), view.shape)
 
 
 @computed
 def joined(v: Strided, w: Strided, axis: int) -> Strided | None:
     before, after, size = v.shape[:axis], v.shape[axis + 1 :], v.shape[axis] + w.shape[axis]
-    sides, parts = set(), []
+    sides, parts = [], []
     for view in (v, w):
         cut = strides.by_axis(view.runs, (math.prod(before), view.shape[axis], math.prod(after)))
         if cut is None:
             return None
-        sides.add((cut[0], cut[2]))
+        sides.append((cut[0], cut[2]))
         parts.append(Strided(view.start, cut[1], (view.shape[axis],)))
-    along = _in_succession(*parts)
-    if len(sides) > 1 or along is None:
+    if sides[0] != sides[1] or (along := _in_succession(*parts)) is None:
         return None
-    ((outer, inner),) = sides
+    outer, inner = sides[0]
     return strides.strided(v.start, (*outer, *along, *inner), (*before, size, *after))
 
 
 def _in_succession(v: Strided, w: Strided) -> Runs | None:
-    """The runs that read what one flat view does, and then what another does."""
-    if is_open(v.start, w.start, *itertools.chain(*v.runs, *w.runs)):
-        return ((2, w.start - v.start), *v.runs) if v.runs == w.runs else None
-    if v.shape[0] + w.shape[0] > MAX_JOINED_AXIS:
+    """The runs that read what one flat view does, and then what another does.
+
+    Each must be a whole number of passes of the result's outermost run: one, or several.
+    """
+    gap, is_known = w.start - v.start, not is_open(v.start, w.start, *chain(*v.runs, *w.runs))
+    if is_known and v.shape[0] + w.shape[0] > MAX_JOINED_AXIS:
         return None
-    return strides.runs_of(np.concatenate([v.positions(), w.positions()]))
+    if v.runs == w.runs:
+        return (2, gap), *v.runs
+    longer = max(v.runs, w.runs, key=len)
+    stride, inner = longer[0][1], longer[1:]
+    n, m = (_passes(view.runs, stride, inner) for view in (v, w))
+    return ((n + m, stride), *inner) if is_known and n and m and gap == n * stride else None
+
+
+def _passes(runs: Runs, stride: int, inner: Runs) -> int | None:
+    """How often `runs` goes through `inner`, if it does nothing else and moves on by `stride`."""
+    if len(runs) > len(inner):
+        return runs[0][0] if runs[0][1] == stride and runs[1:] == inner else None
+    return 1 if runs == inner else None
 
 
 @computed

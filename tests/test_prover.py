@@ -2,11 +2,13 @@
 
 import functools
 import importlib.util
+import inspect
 import itertools
 import json
 import runpy
 import subprocess
 import sys
+import textwrap
 from dataclasses import replace
 
 import numpy as np
@@ -16,10 +18,11 @@ from eqsat._core.egraph.rule import Group, Stage, equal
 from eqsat._core.egraph.symbols import computed
 from eqsat._core.egraph.terms import Tensor
 from eqsat._core.index import expressions
-from eqsat._core.ir import ops
+from eqsat._core.ir import ops, strides
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.reductions import MAX, PROD, SUM
+from eqsat.rules import _reductions, _strided
 from eqsat.rules._catalog import RULES
 from tests import wrong_rules
 from tests.helpers import ROOT
@@ -41,7 +44,8 @@ def test_the_table_has_each_rule_and_most_are_proved():
     assert set(STANDINGS) == set(BUILT_IN), f"{HOW} NAME"
     proved = [name for name, (standing, *_) in STANDINGS.items() if standing == "proved"]
     assert len(proved) >= 0.8 * len(RULES)
-    assert [rule.name for rule in RULES if rule.group == "views" and rule.name not in proved] == []
+    views = {STANDINGS[rule.name][1] for rule in RULES if rule.group == "views"}
+    assert views == {"for all sizes"}
 
 
 def test_without_z3_the_message_says_how_to_get_it(cli, monkeypatch):
@@ -73,12 +77,10 @@ def test_a_rule_has_the_standing_in_the_table(name):
         "transpose_that_keeps_the_shape",
         "slice_that_keeps_the_shape",
         "lossy_cast_there_and_back",
-        "equal_blocks_are_an_upsample",
         "op_through_a_pad_keeps_the_fill",
         "full_reduction_has_rank_one",
         "transposes_in_the_wrong_order_on_a_cube",
         "backward_slice_keeps_the_order",
-        "slices_forget_the_step",
         "transpose_of_a_product_keeps_the_order",
         "sum_ignores_a_broadcast",
         "adding_zero_keeps_a_negative_zero",
@@ -97,6 +99,8 @@ def test_a_wrong_rule_is_refuted_with_a_graph(name):
 @pytest.mark.parametrize(
     "name",
     [
+        "equal_blocks_are_an_upsample",
+        "slices_forget_the_step",
         "max_split_from_zero",
         "ragged_part_padded_with_zero",
         "split_sum_marked_exact",
@@ -111,6 +115,73 @@ def test_a_wrong_rule_is_refuted_with_a_graph(name):
 )
 def test_a_wrong_rule_is_not_proved(name):
     assert prover("proofs").prove(WRONG[name]).standing != "proved"
+
+
+def miswrite(monkeypatch, function, right, wrong):
+    """Changes the source of the very function that a built-in rule calls."""
+    function = inspect.unwrap(function)
+    source, scope = textwrap.dedent(inspect.getsource(function)), dict(function.__globals__)
+    assert source.count(right) == 1
+    exec(source.replace(right, wrong).removeprefix("@computed\n"), scope)
+    monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)
+
+
+# Most are wrong only where something is large.
+MISWRITTEN = [
+    ("view_is_strided", 1, _strided._as_strided, "taken.start *", "taken.start % 999 *"),
+    ("gather_is_strided", 1, _strided.gathered, "k * inner", "min(k, 2**31) * inner"),
+    ("gather_is_strided", 1, strides.runs_of, "np.array_equal(view.positions(), places)", "True"),
+    ("strided_twice", 2, strides.Walk.stays, "stop - 1", "stop - (stop < 1000)"),
+    ("strided_within_concat", 1, strides.Walk.stays, "] - start", "] - min(start, 999)"),
+    ("concat_is_strided", 1, _strided._in_succession, "gap == n *", "gap == min(n, 999) *"),
+    ("strided_is_one_view", 1, _strided.is_reshape, "view ==", "view.start > 999 or view =="),
+    ("strided_is_views", 1, strides._on_grid, "corner[axis], count", "corner[axis] % 999, count"),
+    ("reduce_of_reshape", 2, _reductions.before_reshape, "step != 0", "0 < step < 999"),
+]  # fmt: skip
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "bound", "function", "right", "wrong"), MISWRITTEN)
+def test_a_slip_in_the_arithmetic_of_strides_is_not_proved(
+    monkeypatch, name, bound, function, right, wrong
+):
+    proofs = prover("proofs")
+    miswrite(monkeypatch, function, right, wrong)
+    monkeypatch.setattr(proofs, "REPLAYS", 1)
+    proof = proofs.prove(BUILT_IN[name], replace(proofs.QUICK, ranks=range(bound, bound + 1)))
+    doubts = "the prover's laws do not make its sides equal", "the right side may be ill-typed"
+    assert proof.standing == "refuted" or proof.summary in doubts
+
+
+@pytest.mark.slow
+def test_eliminating_unknowns_loses_no_case():
+    """For given integers, z3 finds a path that allows them, and gives what Python does."""
+    elimination, integers, paths = map(prover, ("elimination", "integers", "paths"))
+    solver = prover("solver").Solver()
+
+    def results(divides, a, b, c, d, start, at):
+        return [a * b == c * d, divides(b, c), *divmod(start, c), start < a, at // b, at % c]
+
+    def run():
+        sizes = [integers.unknown(1) for _ in "abcd"]
+        given = [*sizes, integers.unknown(), integers.within(sizes[0] * sizes[1])]
+        return [*given, *results(elimination.divides, *given)]
+
+    found = [
+        (paths.current().facts, list(map(integers.text, values)))
+        for values in paths.explore(run, paths.Path(solver, elimination))
+    ]
+    for a, b, c, d, start in [
+        (6, 10, 4, 15, 5), (6, 2, 4, 3, -7), (1, 1, 1, 1, 0), (3, 4, 2, 6, 3), (2, 3, 6, 5, 13),
+        (5, 3, 2, 2, -1), (4, 6, 6, 4, 23), (1, 7, 1, 2, 0),
+    ]:  # fmt: skip
+        given = [a, b, c, d, start, a * b * 2 // 3]
+        wanted = [*given, *results(lambda m, n: n % m == 0, *given)]
+        pins = (
+            [*facts, *(f"(= {x} {integers.text(y)})" for x, y in zip(texts, wanted, strict=True))]
+            for facts, texts in found
+        )
+        assert any(solver.example(facts) is not None for facts in pins), given
 
 
 @computed
@@ -155,9 +226,9 @@ def test_a_fault_at_one_large_size_is_found_and_replayed():
 
 
 @pytest.mark.slow
-def test_python_that_hashes_a_size_has_no_proof_for_all_sizes():
+def test_python_that_hashes_a_size_has_no_proof():
     proofs = prover("proofs")
-    assert proofs.prove(wrong_behind_a_set, proofs.QUICK).summary == "for small sizes only"
+    assert proofs.prove(wrong_behind_a_set, proofs.QUICK).standing == "sampled"
 
 
 @pytest.mark.slow

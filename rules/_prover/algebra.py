@@ -63,16 +63,14 @@ class Term(NamedTuple):
 class Algebra:
     """Floats obey the laws of the reals only as far as the rule's mark lets them."""
 
-    def __init__(self, mark: Mark, is_small: bool) -> None:
-        self._mark, self._is_small = mark, is_small
+    def __init__(self, mark: Mark) -> None:
+        self._mark = mark
         self._is_thorough = False  # z3 reasons about the products in any two positions.
         self.uses_reals = False
 
     def points(self, shape: Sequence[int]) -> Iterator[Sequence[int]]:
-        """Each position within `shape`, or one that stands for all."""
-        if self._is_small:
-            yield from itertools.product(*map(range, shape))
-        elif all(size > 0 for size in shape):
+        """One position that stands for all within `shape`, if there is any."""
+        if all(size > 0 for size in shape):
             yield list(map(within, shape))
 
     def equal(self, a: Value, b: Value) -> bool:

@@ -1,18 +1,17 @@
-"""Every value that an op's attributes can have, up to a bound on ranks or on sizes."""
+"""Every value that an op's attributes can have, up to a bound on ranks."""
 
 import dataclasses
-import functools
 import itertools
 import math
-from typing import Any
-
-import numpy as np
+from functools import partial
+from typing import Any, cast
 
 from eqsat._core.egraph.factors import Factors
 from eqsat._core.ir import ops
-from eqsat._core.ir.dtypes import DType, Number, Shape, TensorType
+from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.reductions import REDUCTIONS
+from eqsat.rules._prover.arrays import AnyShape, any_array, size_of
 from eqsat.rules._prover.integers import assume_at_least, assume_equal, atom, inside, text, unknown
 from eqsat.rules._prover.paths import (
     Formula,
@@ -27,8 +26,6 @@ from eqsat.rules._prover.paths import (
 )
 from eqsat.rules._prover.stand_ins import AnyAccess, AnyNumber, AnyRange, AnySizes, AnyWindow
 from eqsat.rules._prover.values import AnyFunction
-
-SMALL_RANK = 2  # Where sizes are bounded.
 
 
 class AllSizes:
@@ -61,17 +58,17 @@ class AllSizes:
     def dtype(self) -> Any:
         return OneOf(self._dtypes)
 
-    def shift(self, size: int) -> int:
-        return unknown()
-
-    def taken(self, size: int) -> Any:
+    def taken(self) -> Any:
         step = unknown()
         assume(f"(not (= {text(step)} 0))")
         return AnyRange(unknown(0), unknown(1), step)
 
+    def runs(self) -> ops.Runs:
+        """They are longer than 1, which is proved of each view that a rule makes."""
+        return tuple((unknown(2), unknown()) for _ in range(self.rank()))
+
     def strided(self, size: int, rank: int | None) -> ops.Strided:
-        """Its runs are longer than 1, as those of every view that eqsat makes."""
-        runs = tuple((unknown(2), unknown()) for _ in range(self.rank()))
+        runs = self.runs()
         return ops.Strided(unknown(0), runs, self.shape(rank))
 
     def number(self, is_position: bool) -> Any:
@@ -94,7 +91,7 @@ class AllSizes:
         """An op that has no attribute in common with any other."""
         match kind:
             case ops.Strided:
-                return self.strided(math.prod(shape), rank)
+                return self.strided(size_of(shape), rank)
             case ops.Sizes:
                 return ops.Sizes(AnySizes(), TensorType(self.dtype(), self.shape(rank)))  # type: ignore[arg-type]
             case ops.Convolution:
@@ -104,7 +101,7 @@ class AllSizes:
                 return ops.Rowwise("rowwise", self.size(1) if choose([False, True]) else None)
         raise Unsupported(f"the prover has no model of {kind.__name__.lower()}")
 
-    def field(self, kind: type[ops.Op], name: str, shape: Shape, earlier: list[Any]) -> Any:
+    def field(self, kind: type[ops.Op], name: str, shape: Shape) -> Any:
         """One attribute of an op whose first operand has that shape."""
         axes = range(len(shape))
         match name:
@@ -115,9 +112,9 @@ class AllSizes:
             case "axis":
                 return choose(axes)
             case "shift":
-                return self.shift(shape[earlier[0]])
+                return unknown()
             case "ranges":
-                return tuple(map(self.taken, shape))
+                return tuple(self.taken() for _ in shape)
             case "kind":
                 return choose(REDUCTIONS)
             case "count":
@@ -160,71 +157,28 @@ class AllSizes:
         return found
 
 
-class SmallSizes(AllSizes):
-    """All is enumerated, where no variable and no view has more than `bound` elements."""
-
-    def rank(self, wanted: int | None = None) -> int:
-        return choose(range(SMALL_RANK + 1)) if wanted is None else wanted
-
-    def _noted(self, count: int) -> int:
-        self.reached = max(self.reached, count)
-        return count
-
-    def size(self, least: int) -> int:
-        return self._noted(choose(range(least, self.bound + 1)))
+class ForStrides(AllSizes):
+    """Also a gather's positions. A shape has no rank, and so no bound, until it is looked at."""
 
     def shape(self, rank: int | None = None, least: int = 1) -> Shape:
-        shape = choose(_shapes(self.rank(rank), least, self.bound))
-        self._noted(max([math.prod(shape), *shape]))
-        return shape
+        if rank is None and least:
+            return self.shape_of(unknown(1), rank)
+        return super().shape(rank, least)
 
     def shape_of(self, size: int, rank: int | None) -> Shape:
-        return choose([s for s in _shapes(self.rank(rank), 1, size) if math.prod(s) == size])
-
-    def shift(self, size: int) -> int:
-        return choose(range(-size, size + 1))
-
-    def taken(self, size: int) -> Any:
-        steps = [step for step in range(-size, size + 1) if step]
-        return choose(
-            [range(i, i + n * k, k) for i in range(size) for k in steps for n in range(1, size + 1)
-             if 0 <= i + (n - 1) * k < size]
-        )  # fmt: skip
+        return cast(Shape, AnyShape(size, partial(super().shape, rank)))
 
     def strided(self, size: int, rank: int | None) -> ops.Strided:
-        counts = choose(
-            [s for n in range(self.bound.bit_length()) for s in _shapes(n, 2, self.bound)]
-        )
-        low = high = start = choose(range(size))
-        runs = []
-        for count in counts:
-            stride = choose(range(-(low // (count - 1)), (size - 1 - high) // (count - 1) + 1))
-            low, high = low + min(stride, 0) * (count - 1), high + max(stride, 0) * (count - 1)
-            runs.append((count, stride))
-        return ops.Strided(start, tuple(runs), self.shape_of(self._noted(math.prod(counts)), rank))
-
-    def _position(self) -> int:
-        position = choose(range(-self.bound, self.bound))
-        self._noted(max(-position, position + 1))
-        return position
+        runs, start = self.runs(), unknown(0)
+        assume_at_least(size - 1 - start, 0)
+        return ops.Strided(start, runs, self.shape_of(math.prod(n for n, _ in runs), rank))
 
     def number(self, is_position: bool) -> Any:
         if is_position:
-            return Number.of(self._position(), choose([DType.I64, DType.I32]))
+            return AnyNumber(OneOf([DType.I64, DType.I32]), unknown())
         return super().number(is_position)
 
     def constant(self, is_position: bool) -> ops.Constant:
-        if not is_position:
-            return super().constant(is_position)
-        shape, dtype = self.shape(), choose([DType.I64, DType.I32])
-        values = [self._position() for _ in range(math.prod(shape))]
-        return ops.Constant(np.array(values, dtype.numpy).reshape(shape))
-
-    def access(self, shape: Shape, is_layout: bool) -> AnyAccess:
-        raise Unsupported(AnyAccess.REFUSAL[1])
-
-
-@functools.cache
-def _shapes(rank: int, least: int, most: int) -> list[Shape]:
-    every = itertools.product(range(least, most + 1), repeat=rank)
-    return [shape for shape in every if math.prod(shape) <= most]
+        if is_position:
+            return ops.Constant(cast(Any, any_array(self.shape())))
+        return super().constant(is_position)

@@ -6,8 +6,10 @@ from typing import Any
 from eqsat._core.egraph.rule import Mark
 from eqsat._core.ir import ops
 from eqsat._core.plan.kernel import UNSHARED
+from eqsat._core.support.dag import postorder
 from eqsat.rules._prover.algebra import Algebra
-from eqsat.rules._prover.elements import Elements, Scalar, Symbolic
+from eqsat.rules._prover.arrays import size_of
+from eqsat.rules._prover.elements import Elements, FlatElements, Scalar, Symbolic
 from eqsat.rules._prover.integers import assume_uniqueness, eq, inside, unknown, within
 from eqsat.rules._prover.matching import Match
 from eqsat.rules._prover.paths import (
@@ -15,20 +17,23 @@ from eqsat.rules._prover.paths import (
     Unsupported,
     all_of,
     ask,
+    assume,
     chosen,
+    current,
     demand,
     implies,
     is_one_choice,
     same_choice,
 )
 from eqsat.rules._prover.stand_ins import AnyAccess
-from eqsat.rules._prover.typing_rules import Proving
+from eqsat.rules._prover.typing_rules import Proving, stays_inside
 from eqsat.rules._prover.values import Value
 
 
 def establish(match: Match, right: Any, mark: Mark, algebra: Algebra) -> None:
     """Raises `Unproved` unless both sides have one type and the same elements."""
-    left, elements = match.roots[-1], Elements(algebra.same)
+    left, is_flat = match.roots[-1], bool(current().arithmetic)
+    elements = (FlatElements if is_flat else Elements)(algebra.same)
 
     def compare(a: Value, b: Value) -> None:
         if not (same_choice(a.dtype, b.dtype) and algebra.equal(a, b)):
@@ -53,8 +58,32 @@ def establish(match: Match, right: Any, mark: Mark, algebra: Algebra) -> None:
     elif left is not right:
         Proving().same_shape(left.type.shape, right.type.shape)
         Proving().same_dtype(left.type.dtype, right.type.dtype)
-        for at in algebra.points(left.type.shape):
-            compare(elements.at(left, at), elements.at(right, at))
+        if is_flat:
+            _require_views_inside(match, right)
+        read = (lambda x, at: elements.at_flat(x, *at)) if is_flat else elements.at
+        for at in algebra.points([size_of(left.type.shape)] if is_flat else left.type.shape):
+            compare(read(left, at), read(right, at))
+
+
+def assume_views_inside(match: Match) -> None:
+    """Few proofs need this of the left side, but a counterexample does."""
+    for x in match.matched:
+        if isinstance(x.op, ops.Strided):
+            assume(stays_inside(x.op, size_of(x.operands[0].type.shape)))
+
+
+def _require_views_inside(match: Match, right: Symbolic) -> None:
+    """A view of a variable needs no check if each of its elements is one of the right side.
+
+    Each is then shown to be an element that the left side reads.
+    """
+    parts = postorder([right], lambda x: x.operands if isinstance(x.op, ops.Concat) else ())
+    for x in match.made:
+        if isinstance(x.op, ops.Strided) and (
+            x not in parts or not isinstance(x.operands[0].op, str)
+        ):
+            assume_views_inside(match)
+            Proving().holds(stays_inside(x.op, size_of(x.operands[0].type.shape)))
 
 
 def _point(access: AnyAccess) -> tuple[int, int]:

@@ -10,7 +10,9 @@ from typing import Any
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.reductions import SUM, Reduction
-from eqsat.rules._prover.integers import inside, normal, ravel, unravel, within
+from eqsat.rules._prover.arrays import read_by, size_of
+from eqsat.rules._prover.elimination import is_before
+from eqsat.rules._prover.integers import Int, inside, normal, ravel, unravel, within
 from eqsat.rules._prover.paths import Seam, Unsupported, assume, chosen, current, demand
 from eqsat.rules._prover.stand_ins import AnyNumber
 from eqsat.rules._prover.values import AnyFunction, Call, Fold, Literal, OfRow, Read, Value
@@ -55,9 +57,8 @@ class Elements:
                 return applied(x.op, dtype, [self.at(operand, at) for operand in x.operands])
             case ops.Reshape():
                 return self.at_flat(x.operands[0], ravel(at, shape))
-            case ops.Strided(start, runs):
-                digits = unravel(ravel(at, shape), [count for count, _ in runs])
-                flat = start + sum(i * run[1] for i, run in zip(digits, runs, strict=True))
+            case ops.Strided():
+                flat = read_by(x.op, ravel(at, shape))
                 assume(inside(flat, x.operands[0].type.size))  # As the corners are.
                 return self.at_flat(x.operands[0], flat)
             case ops.Concat(axis):
@@ -100,8 +101,9 @@ class Elements:
 
     def picked(self, position: Value, size: int) -> int:
         """Where a gather reads: some place on the axis, which the position and the size decide."""
-        if isinstance(position, Literal) and type(i := position.value) is int:
-            return min(max(i + size * (i < 0), 0), size - 1)
+        if isinstance(position, Literal) and type(i := position.value) in (int, Int):
+            at: int = i + size * (i < 0)
+            return 0 if at < 0 else size - 1 if at >= size else at
         if current().running:
             raise Seam(None)
         earlier = current().notes.get(_PICKS, ())
@@ -191,6 +193,47 @@ class Elements:
                 dtype = DType.BOOL if function.is_predicate else operands[-1].dtype
                 return applied(op, dtype, operands)
         raise Unsupported(f"the prover has no model of {x.head}")
+
+
+class FlatElements(Elements):
+    """Keeps a position flat where it can. It never takes a strided view to stay in its operand."""
+
+    _FLAT = str, ops.Reshape, ops.Strided, ops.Concat, ops.Gather, ops.Constant, ops.Fill
+
+    def at(self, x: Symbolic, at: Sequence[int]) -> Value:
+        if isinstance(x.op, self._FLAT):
+            return self.at_flat(x, ravel(at, x.type.shape))
+        return super().at(x, at)
+
+    def at_flat(self, x: Symbolic, flat: int) -> Value:
+        match x.op:
+            case str(name):
+                return Read(x.type.dtype, name, [flat], flat)
+            case ops.Fill(number):
+                return literal(number)
+            case ops.Constant(values):
+                return Literal(x.type.dtype, values.item(flat))
+            case ops.Strided():
+                return self.at_flat(x.operands[0], read_by(x.op, flat))
+            case ops.Concat(axis):
+                first, second = x.operands
+                n, m = (math.prod(y.type.shape[axis:]) for y in x.operands)
+                row, column = divmod(flat, n + m)
+                if is_before(column, n):
+                    return self.at_flat(first, row * n + column)
+                return self.at_flat(second, row * m + column - n)
+            case ops.Gather(axis):
+                table, positions = x.operands
+                shape, count = table.type.shape, size_of(positions.type.shape)
+                outer, size, inner = (
+                    math.prod(shape[:axis]),
+                    shape[axis],
+                    math.prod(shape[axis + 1 :]),
+                )
+                i, j, k = unravel(flat, [outer, count, inner])
+                picked = self.picked(self.at_flat(positions, j), size)
+                return self.at_flat(table, (i * size + picked) * inner + k)
+        return super().at_flat(x, flat)
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast
 
 from eqsat.rules._prover.paths import (
     Formula,
@@ -29,6 +29,8 @@ from eqsat.rules._prover.paths import (
 
 Monomial: TypeAlias = tuple[str, ...]
 Terms: TypeAlias = dict[Monomial, int]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 CACHED = 1 << 16
 
@@ -54,6 +56,16 @@ def _arithmetic(function: Callable[[int, int], Any]) -> tuple[Any, Any]:
     return method(False), method(True)
 
 
+def _replaceable(function: _Function) -> _Function:
+    """A path may have its own arithmetic, with a function of the same name."""
+
+    @functools.wraps(function)
+    def chosen(*arguments: Any) -> Any:
+        return getattr(current().arithmetic, function.__name__, function)(*arguments)
+
+    return cast(_Function, chosen)
+
+
 def _cached(function: Callable[[Terms, Terms], int]) -> Callable[[int, int], int]:
     """Paths repeat each other's arithmetic. A polynomial's text is its key."""
     results: dict[tuple[object, object], int] = {}
@@ -72,24 +84,25 @@ def _cached(function: Callable[[Terms, Terms], int]) -> Callable[[int, int], int
 
 @_cached
 def _sum(a: Terms, b: Terms) -> int:
-    return _polynomial([*a.items(), *b.items()])
+    return polynomial([*a.items(), *b.items()])
 
 
 @_cached
 def _difference(a: Terms, b: Terms) -> int:
-    return _polynomial([*a.items(), *((monomial, -k) for monomial, k in b.items())])
+    return polynomial([*a.items(), *((monomial, -k) for monomial, k in b.items())])
 
 
 @_cached
 def _product(a: Terms, b: Terms) -> int:
-    return _polynomial((tuple(sorted(m + n)), j * k) for m, j in a.items() for n, k in b.items())
+    return polynomial((tuple(sorted(m + n)), j * k) for m, j in a.items() for n, k in b.items())
 
 
-def _floor(a: int, b: int) -> int:
+@_replaceable
+def floor(a: int, b: int) -> int:
     if not b > 0:
         demand(b < 0, "it may divide by 0")
         a, b = -a, -b
-    whole, rest = _divided(a, b)
+    whole, rest = long_division(a, b)
     if type(rest) is int and type(b := normal(b)) is int:
         return whole + rest // b
     # Digits that are part of a longer number, as in i * m + j < n * m, take z3's products.
@@ -112,14 +125,16 @@ def _floor(a: int, b: int) -> int:
     return whole + q
 
 
-def _is_equal(a: int, b: int) -> bool:
+@_replaceable
+def is_equal(a: int, b: int) -> bool:
     holds = decide(eq(a, b))
     if holds and not (current().running and current().running & names_in(text(a - b))):
         assume_equal(a, b)
     return holds
 
 
-def _is_at_least(a: int, b: int) -> bool:
+@_replaceable
+def is_at_least(a: int, b: int) -> bool:
     return decide(ge(a, b), a - b)
 
 
@@ -138,12 +153,12 @@ class Int(_Integer):
     __add__, __radd__ = _arithmetic(_sum)
     __sub__, __rsub__ = _arithmetic(_difference)
     __mul__, __rmul__ = _arithmetic(_product)
-    __floordiv__, __rfloordiv__ = _arithmetic(_floor)
+    __floordiv__, __rfloordiv__ = _arithmetic(floor)
     __mod__, __rmod__ = _arithmetic(lambda a, b: a - a // b * b)
     __divmod__, __rdivmod__ = _arithmetic(lambda a, b: (a // b, a % b))
-    __ge__, __le__ = _arithmetic(_is_at_least)
-    __lt__, __gt__ = _arithmetic(lambda a, b: not _is_at_least(a, b))
-    __eq__, _ = _arithmetic(_is_equal)
+    __ge__, __le__ = _arithmetic(is_at_least)
+    __lt__, __gt__ = _arithmetic(lambda a, b: not is_at_least(a, b))
+    __eq__, _ = _arithmetic(is_equal)
 
     def __neg__(self) -> int:
         return _difference(0, self)
@@ -189,6 +204,7 @@ def unknown(least: int | None = None) -> int:
     return x
 
 
+@_replaceable
 def within(size: int) -> int:
     """Any position on an axis. The caller has seen to it that there is one."""
     if type(size := normal(size)) is int and size == 1:
@@ -214,6 +230,7 @@ def text(x: int) -> str:
     return x.text if type(x := normal(x)) is Int else str(int(x)) if x >= 0 else f"(- {-x})"
 
 
+@_replaceable
 def ge(a: int, b: int) -> Formula:
     """A truth value where the least values of the unknowns settle it."""
     if type(gap := normal(a - b)) is not Int:
@@ -225,6 +242,7 @@ def ge(a: int, b: int) -> Formula:
     return f"(>= {gap.text} 0)"
 
 
+@_replaceable
 def eq(a: int, b: int) -> Formula:
     if type(gap := normal(a - b)) is not Int:
         return gap == 0
@@ -235,6 +253,7 @@ def inside(position: int, size: int) -> Formula:
     return all_of(ge(position, 0), ge(size - 1, position))
 
 
+@_replaceable
 def assume_at_least(x: int, least: int) -> None:
     if (formula := ge(x, least)) is not True:
         assume(formula)
@@ -243,6 +262,7 @@ def assume_at_least(x: int, least: int) -> None:
                 current().least[name] = least
 
 
+@_replaceable
 def assume_equal(a: int, b: int) -> None:
     """Also solves for the latest unknown that stands alone, so that polynomials stay comparable."""
     if (formula := eq(a, b)) is True:
@@ -263,6 +283,7 @@ def assume_equal(a: int, b: int) -> None:
             return
 
 
+@_replaceable
 def ravel(at: Sequence[int], shape: Sequence[int]) -> int:
     flat = 0
     for i, size in zip(at, shape, strict=True):
@@ -274,6 +295,7 @@ def ravel(at: Sequence[int], shape: Sequence[int]) -> int:
     return flat
 
 
+@_replaceable
 def unravel(flat: int, shape: Sequence[int]) -> Sequence[int]:
     """The coordinates of a position that lies within `shape`."""
     if type(flat) is Int:
@@ -309,7 +331,7 @@ def _key(shape: Sequence[int]) -> str:
     return " ".join(map(text, shape))
 
 
-def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> int:
+def polynomial(terms: Iterable[tuple[Monomial, int]]) -> int:
     sums: Terms = {}
     for monomial, k in terms:
         sums[monomial] = sums.get(monomial, 0) + k
@@ -326,11 +348,13 @@ def _text(terms: Terms) -> str:
     return f"(+ {' '.join(parts)})" if len(parts) > 1 else parts[0]
 
 
-def _divided(a: int, b: int) -> tuple[int, int]:
-    """The quotient and the remainder of long division by the highest term of `b`."""
-    lead, j = max(terms_of(b).items(), key=lambda term: (len(term[0]), term[0][::-1]))
+def long_division(a: int, b: int, lead: Monomial | None = None) -> tuple[int, int]:
+    """The quotient and the remainder of division by one term of `b`, by default the highest."""
+    if lead is None:
+        lead = max(terms_of(b), key=lambda monomial: (len(monomial), monomial[::-1]))
+    j = terms_of(b)[lead]
     needed, whole = Counter(lead), 0
     while fits := [(m, k) for m, k in terms_of(a).items() if k % j == 0 and needed <= Counter(m)]:
-        step = _polynomial([(tuple((Counter(fits[0][0]) - needed).elements()), fits[0][1] // j)])
+        step = polynomial([(tuple((Counter(fits[0][0]) - needed).elements()), fits[0][1] // j)])
         whole, a = whole + step, a - step * b
     return whole, normal(a)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import operator
 from collections.abc import Hashable, Sequence
 from enum import Enum, auto
@@ -15,7 +14,8 @@ from eqsat._core.egraph.terms import Property, ScalarTerm, Tensor, Term, head_of
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import TensorType
 from eqsat._core.support.dag import postorder
-from eqsat.rules._prover.attributes import AllSizes, SmallSizes
+from eqsat.rules._prover.arrays import size_of, sizes_in
+from eqsat.rules._prover.attributes import AllSizes
 from eqsat.rules._prover.elements import Scalar, Symbolic
 from eqsat.rules._prover.integers import Int, assume_at_least, assume_equal, normal, unknown
 from eqsat.rules._prover.paths import (
@@ -121,11 +121,10 @@ class Match:
         reads_type = function is getattr and arguments[1] in ("shape", "size", "dtype")
         if reads_type or function in (as_tuple, ops.Cast):
             return function(*arguments)
-        is_small = isinstance(self._draw, SmallSizes)
         try:
-            return (function if is_small else stand_in_for(function))(*map(_looked_at, arguments))
+            return stand_in_for(function)(*map(_looked_at, arguments))
         except Exception as error:
-            if isinstance(error, TypeError | AttributeError) and not is_small:
+            if isinstance(error, TypeError | AttributeError):
                 raise NeedsValue("its Python needs the value of a size or a constant") from error
             raise Unproved(f"its Python may raise {type(error).__name__}") from error
 
@@ -202,11 +201,11 @@ class Match:
                 elif kind is ops.Broadcast:
                     value = tuple(draw.widened(n, role is _Role.REDUCED) for n in shape)
                 elif kind is ops.Reshape:
-                    value = draw.shape_of(math.prod(shape), rank)
+                    value = draw.shape_of(size_of(shape), rank)
                 elif kind is ops.Fill:
                     value = draw.number(role is _Role.POSITIONS)
                 else:
-                    value = draw.field(kind, field.name, shape, fields)
+                    value = draw.field(kind, field.name, shape)
                 fields.append(self._known.setdefault(own, value))
             op = kind(*fields)
         return self._known.setdefault(symbol, op)
@@ -238,7 +237,7 @@ def _typed(op: Any, operands: Sequence[TensorType], need: Proving) -> TensorType
     But an open dimension may be 0, so a pattern's reduction may meet a broadcast to no repeats.
     """
     result = result_type(op, operands, need)
-    own, read = result.shape, tuple(size for x in operands for size in x.shape)
+    own, read = sizes_in(result.shape), tuple(n for x in operands for n in sizes_in(x.shape))
     if isinstance(need, Assuming) and isinstance(op, ops.Broadcast | ops.Reduce):
         own = tuple(n for n in own if isinstance(op, ops.Reduce) or type(n) is Int)
         read = tuple(n for n in read if isinstance(op, ops.Broadcast) or type(n) is Int)

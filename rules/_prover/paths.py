@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 from eqsat.rules._prover.solver import Solver
@@ -42,6 +43,7 @@ class Seam(BaseException):
 @dataclass
 class Path:
     solver: Solver
+    arithmetic: ModuleType | None = None  # Its functions replace those of `integers.py`.
     script: list[int] = field(default_factory=list)  # The choices to make first.
     taken: list[tuple[int, int]] = field(default_factory=list)  # Each choice, and out of how many.
     facts: tuple[str, ...] = ()

@@ -20,6 +20,7 @@ from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import RuleError, ShapeError
 from eqsat.rules._prover.algebra import APART
+from eqsat.rules._prover.arrays import AnyArray, AnyShape
 from eqsat.rules._prover.bits import WITNESS
 from eqsat.rules._prover.elements import Scalar, Symbolic
 from eqsat.rules._prover.integers import Int, terms_of
@@ -136,7 +137,9 @@ class _Concrete:
         if kind is AnyFunction:
             named = {(1, False): "exp", (1, True): "isnan", (2, False): "sub", (2, True): "less"}
             return ops.Map(named[x.arity, x.is_predicate])
-        if kind in (ops.Rowwise, ops.Convolution, ops.Sizes):
+        if kind is AnyShape:
+            return self._of(x.so_far)
+        if kind in (ops.Rowwise, ops.Convolution, ops.Sizes, AnyArray):
             raise ShapeError("it stands for no op in particular")
         if isinstance(x, tuple):
             return getattr(kind, "_make", tuple)(map(self._of, x))

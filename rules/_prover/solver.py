@@ -35,6 +35,7 @@ class Solver:
         self.context = z3.Context()
         self.work = 0  # Paths and questions so far, by which a proof's effort is limited.
         self.budget = math.inf
+        self.signs: dict[object, bool] = {}  # What `elimination.py` has found without z3.
         self._about_bits: dict[int, tuple[bool, Any, Any]] = {}
         self._answers: dict[tuple[bool, tuple[str, ...]], bool] = {}
         self._linear = self._fresh()

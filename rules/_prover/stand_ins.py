@@ -9,17 +9,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import ml_dtypes
 
 from eqsat._core.egraph import terms
 from eqsat._core.index import access, expressions, sizes
-from eqsat._core.ir import ranges
+from eqsat._core.ir import ops, ranges, strides
 from eqsat._core.ir.dtypes import DType, Number, Shape
 from eqsat._core.substitution import Substitution
-from eqsat.rules import _fusion, _parts, _reductions
-from eqsat.rules._prover import integers
+from eqsat.rules import _fusion, _parts
+from eqsat.rules._prover import elimination, integers
+from eqsat.rules._prover.arrays import AnyArray, Partial, positions_of, size_of
 from eqsat.rules._prover.integers import Int, ge, inside, normal, unknown
 from eqsat.rules._prover.paths import (
     NeedsValue,
@@ -34,24 +37,10 @@ from eqsat.rules._prover.paths import (
 )
 
 
-class _Partial:
-    """It refuses whatever it does not model, so that no outcome of a test goes unexplored."""
-
-    REFUSAL: tuple[type[Unsupported], str]
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise self.REFUSAL[0](self.REFUSAL[1])
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name.startswith("_") else self._refuse()
-
-    __eq__ = __hash__ = __str__ = _refuse
-
-
-class AnyRange(_Partial, ranges.OpenRange):
+class AnyRange(Partial, ranges.OpenRange):
     REFUSAL = NeedsValue, "its Python needs the positions of a slice"
-    __hash__ = __getitem__ = __len__ = _Partial._refuse
-    stop = property(_Partial._refuse)
+    __hash__ = __getitem__ = __len__ = Partial._refuse
+    stop = property(Partial._refuse)
 
     def __eq__(self, other: Any) -> bool:  # type: ignore[override]
         """As for a `range`, by the positions."""
@@ -62,12 +51,12 @@ class AnyRange(_Partial, ranges.OpenRange):
         )
 
 
-class AnyFloat(_Partial):
+class AnyFloat(Partial):
     """A finite float other than 0. It can be compared, but arithmetic on it would round."""
 
     REFUSAL = Unsupported, "its Python computes with the value of a constant"
-    __float__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _Partial._refuse
-    __truediv__ = __rtruediv__ = __mod__ = __pow__ = __neg__ = __hash__ = _Partial._refuse
+    __float__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = Partial._refuse
+    __truediv__ = __rtruediv__ = __mod__ = __pow__ = __neg__ = __hash__ = Partial._refuse
 
     def __init__(self, term: str, dtype: DType) -> None:
         self.term, self.dtype = term, dtype
@@ -107,7 +96,7 @@ class AnyFloat(_Partial):
         return AnyFloat(f"(abs {self.term})", self.dtype)
 
 
-class AnyNumber(_Partial):
+class AnyNumber(Partial):
     """Its type is chosen, and its value narrowed, only when the rule looks at them."""
 
     REFUSAL = AnyFloat.REFUSAL
@@ -131,6 +120,12 @@ class AnyNumber(_Partial):
         return self._value
 
     @property
+    def array(self) -> AnyArray:
+        if type(value := self._value) is not Int:
+            self._refuse()
+        return AnyArray(lambda _: value, (), value, value)
+
+    @property
     def settled(self) -> Any:
         """All that the path knows of the value. If that is nothing, the number itself."""
         if type(self._value) is AnyFloat:
@@ -150,7 +145,7 @@ class AnyNumber(_Partial):
         return AnyFloat(name, self.dtype)
 
 
-class AnySizes(_Partial):
+class AnySizes(Partial):
     """The values of a `Sizes` op, which are open: whether two are equal is not a matter of form."""
 
     REFUSAL = Unsupported, "its Python looks at the form of an open size"
@@ -162,7 +157,7 @@ class AnySizes(_Partial):
         return integers.atom(f"({self._name} {integers.text(position)} 0)")
 
 
-class AnyWindow(_Partial):
+class AnyWindow(Partial):
     """How a filter slides: at each position, any number of its taps meet places in the image."""
 
     REFUSAL = Unsupported, "its Python looks at the window of a convolution"
@@ -176,7 +171,7 @@ class AnyWindow(_Partial):
         return value
 
 
-class AnyAccess(_Partial):
+class AnyAccess(Partial):
     """An access as a function of the row and the column, whatever its simplified form may be."""
 
     REFUSAL = Unsupported, "its Python looks at the form of an access"
@@ -317,7 +312,7 @@ _STAND_INS: dict[int, Any] = {
     for real, stand_in in [
         (ranges.positions, _positions),
         (terms.number, _number),
-        (sizes.typical, _sample),
+        (sizes.typical, lambda size: size if type(size) is int else _sample(size)),
         (Substitution, _sample),
         # The index simplifier keeps values, which is a proof of its own.
         (expressions.ZERO, _constant(0)),
@@ -328,7 +323,6 @@ _STAND_INS: dict[int, Any] = {
         (expressions.ravel, _ravel),
         # These compare accesses by identity.
         (access.walks_axis, _constant(0)._refuse),
-        (vars(_reductions.before_reshape)["__wrapped__"], _constant(0)._refuse),
         (vars(_parts.splits_of_rows)["__wrapped__"], _constant(0)._refuse),
         # Without their caches.
         (expressions.strides, expressions.strides.__wrapped__),
@@ -347,15 +341,30 @@ def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextlib.contextmanager
-def installed(own: dict[str, Any]) -> Iterator[None]:
+def installed_for_strides(own: dict[str, Any], any_runs: Callable[[], ops.Runs]) -> Iterator[None]:
+    """Those of `installed`, and a few more for the arithmetic of `elimination.py`."""
+    more = [
+        (sizes.divides, elimination.divides),
+        (math, SimpleNamespace(**vars(math) | {"prod": size_of, "gcd": elimination.gcd})),
+        # A guess that its caller checks, and a choice among answers. Either may come out any way.
+        (strides._likely_runs, lambda _: any_runs()),
+        (strides._shortest, lambda ways, *_: choose(ways)()),
+    ]
+    table = _STAND_INS | {id(real): stand_in for real, stand_in in more}
+    with installed(own, table), patch.object(ops.Strided, "positions", positions_of):
+        yield
+
+
+@contextlib.contextmanager
+def installed(own: dict[str, Any], table: dict[int, Any] = _STAND_INS) -> Iterator[None]:
     """Rebinds the names in eqsat's modules, and in the namespace of the rule, meanwhile."""
     ours = [vars(m) for name, m in list(sys.modules.items()) if name.startswith("eqsat.")]
     spaces = [space for space in (*ours, own) if "._prover" not in space.get("__name__", "")]
-    real = [(s, name, x) for s in spaces for name, x in s.items() if id(x) in _STAND_INS]
+    real = [(s, name, x) for s in spaces for name, x in s.items() if id(x) in table]
     plain = [space for space in spaces if "set" not in space]
     try:
         for space, name, x in real:
-            space[name] = _STAND_INS[id(x)]
+            space[name] = table[id(x)]
         for space in plain:
             space["set"] = _set
         yield

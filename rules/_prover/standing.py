@@ -26,4 +26,4 @@ class Proof:
 
 
 LAWS = "reduction_laws"  # The name of their check.
-ALL_SIZES, SMALL_SIZES = "for all sizes", "for small sizes only"
+ALL_SIZES = "for all sizes"

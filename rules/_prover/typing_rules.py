@@ -8,6 +8,7 @@ from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.functions import FLOATS, NUMBERS
 from eqsat._core.ir.ranges import count_of, last_of
+from eqsat.rules._prover.arrays import AnyArray, size_of, sizes_in
 from eqsat.rules._prover.elements import literal
 from eqsat.rules._prover.integers import assume_equal, eq, ge, inside, unknown
 from eqsat.rules._prover.paths import (
@@ -39,6 +40,8 @@ class Proving:
         self.equal(size % of, 0)
 
     def same_shape(self, a: Shape, b: Shape) -> None:
+        if a is b:
+            return
         self.holds(len(a) == len(b))
         for pair in zip(a, b, strict=True):
             self.equal(*pair)
@@ -76,8 +79,10 @@ class Assuming(Proving):
 def result_type(op: Any, operands: Sequence[TensorType], need: Proving) -> TensorType:
     match op:
         case ops.Fill(number, shape):
-            need.holds(all_of(*(ge(size, 0) for size in shape)))
+            need.holds(all_of(*(ge(size, 0) for size in sizes_in(shape))))
             return TensorType(literal(number).dtype, shape)
+        case ops.Constant(values) if type(values) is AnyArray:
+            return TensorType(OneOf([DType.I64, DType.I32]), values.shape)
         case ops.Iota() | ops.Constant() | ops.Sizes():
             return op.infer()
         case ops.Map() | AnyFunction():
@@ -144,14 +149,29 @@ def _of_convolution(
     return TensorType(x.dtype, (x.shape[0], made, *op.positions))
 
 
+def stays_inside(view: ops.Strided, size: int) -> Formula:
+    corners = [view.start]
+    for count, stride in view.runs:
+        corners += [corner + (count - 1) * stride for corner in corners]
+    return all_of(*(inside(corner, size) for corner in corners))
+
+
 def _shape(op: Any, x: Shape, y: Shape, need: Proving) -> Shape:
+    match op:
+        case ops.Reshape(shape):
+            need.holds(all_of(*(ge(size, 0) for size in sizes_in(shape))))
+            need.equal(size_of(shape), size_of(x))
+            return shape
+        case ops.Strided(_, runs, shape):
+            need.equal(size_of(shape), math.prod(count for count, _ in runs))
+            for count, _ in runs:
+                need.holds(ge(count, 2))
+            if not current().arithmetic:  # Else `claims.py` sees to it.
+                need.holds(stays_inside(op, size_of(x)))
+            return shape
     axes = range(len(x))
     need.holds(getattr(op, "axis", None) in (None, *axes))
     match op:
-        case ops.Reshape(shape):
-            need.holds(all_of(*(ge(size, 0) for size in shape)))
-            need.equal(math.prod(shape), math.prod(x))
-            return shape
         case ops.Transpose(perm):
             need.holds(sorted(perm) == list(axes))
             return tuple(x[axis] for axis in perm)
@@ -166,14 +186,6 @@ def _shape(op: Any, x: Shape, y: Shape, need: Proving) -> Shape:
                 for end in taken.start, last_of(taken):
                     need.holds(implies(ge(count_of(taken), 1), inside(end, size)))
             return tuple(map(count_of, ranges))
-        case ops.Strided(start, runs, shape):
-            need.equal(math.prod(shape), math.prod(count for count, _ in runs))
-            corners = [start]
-            for count, stride in runs:
-                need.holds(ge(count, 1))
-                corners += [corner + (count - 1) * stride for corner in corners]
-            need.holds(all_of(*(inside(corner, math.prod(x)) for corner in corners)))
-            return shape
         case ops.Concat(axis) | ops.GatherAlong(axis):
             need.holds(len(x) == len(y))
             need.same_shape(ops.resized(x, axis, 0), ops.resized(y, axis, 0))

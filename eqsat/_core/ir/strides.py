@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from eqsat._core.index import access
 from eqsat._core.index.expressions import Index, strides
 from eqsat._core.index.proofs import at_least, less
-from eqsat._core.index.sizes import divides, gcd, is_open, magnitude
+from eqsat._core.index.sizes import dimensions_in, divides, gcd, if_positive, is_open, magnitude
 from eqsat._core.ir.dtypes import Array, Shape
 from eqsat._core.ir.ops import Perm, Ranges, Runs, Strided
 from eqsat._core.ir.ranges import count_of, positions, whole
@@ -52,13 +53,21 @@ def of_index(index: Index, shape: Shape) -> Strided | None:
 
 def runs_of(places: Array) -> Runs | None:
     """The runs that visit exactly these flat positions in this order, from the first."""
+    if (runs := _likely_runs(places)) is None:
+        return None
+    view = Strided(places.item(0), runs, (math.prod(count for count, _ in runs),))
+    return runs if np.array_equal(view.positions(), places) else None
+
+
+def _likely_runs(places: Array) -> Runs | None:
+    """The only runs that could, judging by the first pass through each, and by the last."""
     runs: Runs = ()
     while len(places) > 1:
-        steps = np.diff(places)
-        count = 1 + int(np.argmax(np.append(steps != steps[0], True)))
-        if len(places) % count or (np.diff(places.reshape(-1, count)) != steps[0]).any():
+        steps = places[1:] - places[:-1]
+        count, stride = 1 + (int((steps != steps[0]).argmax()) or len(steps)), steps.item(0)
+        if len(places) % count or places[-1] - places[-count] != (count - 1) * stride:
             return None
-        runs, places = ((count, int(steps[0])), *runs), places[::count]
+        runs, places = ((count, stride), *runs), places[::count]
     return runs
 
 
@@ -98,6 +107,48 @@ def coordinates(flat: int, shape: Shape) -> list[int]:
     return found
 
 
+class Walk(NamedTuple):
+    """A view's positions as coordinates in some shape, where each run moves along one axis."""
+
+    size: int  # Of that shape.
+    corner: list[int]
+    moves: list[tuple[int, int, int]]  # For each run its count, its axis, and its step there.
+
+    def stays(self, axis: int, start: int, stop: int) -> bool:
+        """Whether the coordinate on `axis` is always from `start` up to `stop`."""
+        ends = [self.corner[axis]] * 2
+        for count, own, step in self.moves:
+            if own == axis:
+                ends[at_least(step, 0) or not step <= 0] += (count - 1) * step
+        # Where the tensor is empty, nothing is read.
+        factors = [each for each in dimensions_in(self.size) if divides(each.size, self.size)]
+        margins = ends[0] - start, stop - 1 - ends[1]
+        return all(at_least(if_positive(x, factors) if factors else x, 0) for x in margins)
+
+    def reading(self, start: int, units: Sequence[int], shape: Shape) -> Strided:
+        """The view that reads `start`, plus each coordinate times its unit."""
+        start += sum(at * unit for at, unit in zip(self.corner, units, strict=True))
+        return strided(start, [(n, step * units[axis]) for n, axis, step in self.moves], shape)
+
+
+def walk(view: Strided, shape: Shape) -> Walk:
+    """These are the true coordinates only if they stay on each axis but the first."""
+    units = strides(shape)
+    moves = [move for run in view.runs for move in _moves(*run, units)]
+    return Walk(math.prod(shape), coordinates(view.start, shape), moves)
+
+
+def _moves(count: int, stride: int, units: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    """A run that wraps around its axis a whole number of times goes on along the one before."""
+    axis = next(axis for axis, unit in enumerate(units) if divides(unit, stride))
+    around = units[axis - 1]
+    may_wrap = axis and at_least(stride, 0) and divides(stride, around)
+    if may_wrap and divides(turn := around // stride, count):
+        yield from _moves(count // turn, around, units)
+        count = turn
+    yield count, axis, stride // units[axis]
+
+
 def range_along(size: int, unit: int, start: int, count: int, stride: int) -> range | None:
     """A run as positions on an axis whose own stride is `unit`, if it stays on that axis."""
     if not divides(unit, stride) or is_open(step := stride // unit) or not step:
@@ -119,14 +170,20 @@ class ViewChain(NamedTuple):
 
 def as_view_chain(view: Strided, source: Shape) -> ViewChain | None:
     """The chain with the fewest steps that do anything. Runs that overlap have none."""
+
+    def chain(runs: Runs, reshapes: bool) -> ViewChain | None:
+        return _on_grid(_grid(runs, math.prod(source)) if reshapes else source, view.start, runs)
+
     finer = tuple(itertools.chain(*by_axis(view.runs, view.shape) or [view.runs]))
-    found = [
-        chain
-        for runs in (finer, view.runs)
-        for grid in (source, _grid(runs, math.prod(source)))
-        if (chain := _on_grid(grid, view.start, runs))
-    ]
-    return min(found, key=lambda chain: _steps(chain, source, view.shape), default=None)
+    ways = itertools.product([finer, view.runs][: 1 + (finer != view.runs)], [False, True])
+    return _shortest([partial(chain, *way) for way in ways], source, view.shape)
+
+
+def _shortest(
+    ways: Sequence[Callable[[], ViewChain | None]], source: Shape, result: Shape
+) -> ViewChain | None:
+    found = [chain for way in ways if (chain := way())]
+    return min(found, key=lambda chain: _steps(chain, source, result), default=None)
 
 
 def _grid(runs: Runs, size: int) -> Shape:
