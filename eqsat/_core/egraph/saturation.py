@@ -12,7 +12,7 @@ from eqsat._core.egraph.engine import EgglogGraph, TooManyMatchesError
 from eqsat._core.egraph.factors import Factors
 from eqsat._core.egraph.rule import Rule, Stage
 from eqsat._core.egraph.snapshot import Snapshot
-from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.graph import Graph, Node
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ STOP_REASONS = (
     "match_limit",  # It would not, but for the limits on single rules and phases.
     "saturated",  # No rule can add anything.
 )
+GOAL_MET = "goal_met"  # A search that has a goal ends with this, once it is reached.
+_GOAL = "Goal"  # A relation with a row for both tensors of each pair. Equal ones share a row.
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,15 @@ def saturate(
     budget: Budget,
     progress: Callable[[str], None] = lambda _: None,
     watch: Callable[[Rule, Snapshot], None] | None = None,
+    goal: Sequence[tuple[Node, Node]] = (),
 ) -> Saturation:
+    """With a `goal`, it ends as soon as the nodes of each pair are equal."""
     with new_database() as database:
         egraph = EgglogGraph(graph, rules, factors, database, watch, budget.match_limit_scale)
-        runner = _Runner(egraph, budget, progress)
+        for number, pair in enumerate(goal):
+            for node in pair:
+                egraph.tables.add(_GOAL, [number], node)
+        runner = _Runner(egraph, budget, progress, len(goal))
         reason = runner.run()
         snapshot, enodes, limited = (
             egraph.tables.snapshot(),
@@ -104,8 +111,9 @@ class _Runner:
     """A running iteration cannot be interrupted, so the limits are checked between them."""
 
     def __init__(
-        self, egraph: EgglogGraph, budget: Budget, progress: Callable[[str], None]
+        self, egraph: EgglogGraph, budget: Budget, progress: Callable[[str], None], pairs: int = 0
     ) -> None:
+        self._pairs = pairs  # Of the goal.
         self.growth: list[int] = []
         self.limited: set[str] = set()  # The rules of phases that were cut short.
         self._egraph, self._budget, self._progress = egraph, budget, progress
@@ -117,8 +125,14 @@ class _Runner:
     def is_late(self) -> bool:
         return time.monotonic() >= self._deadline
 
+    @property
+    def _has_met_goal(self) -> bool:
+        return self._egraph.tables.rows(_GOAL) == self._pairs > 0
+
     def run(self) -> str | None:
-        """Runs the schedule, and names the limit that ended it early, if one did."""
+        """Runs the schedule, and names what ended it early, if anything did."""
+        if self._has_met_goal:
+            return GOAL_MET
         for phase in _schedule(self._budget.rounds):
             try:
                 if reason := self._run_phase(phase):
@@ -158,6 +172,8 @@ class _Runner:
                 f"Saturating: iteration {len(self.growth)}, {egraph.tables.size:,} e-nodes"
             )
             fired = self._step(stage)
+            if self._has_met_goal:
+                return GOAL_MET
             if self.is_late:
                 return "time_limit"
             self._settled = set() if fired else {*self._settled, stage}

@@ -81,6 +81,9 @@ class Tables:
         """The tables that have rows, or would if they were declared."""
         return {*self._sizes, *self._given_properties, *analysis.HEREDITARY}
 
+    def rows(self, table: str) -> int:
+        return self._sizes.get(table, 0)
+
     def recount(self) -> None:
         self._sizes = self._database.sizes()
 
