@@ -1,17 +1,22 @@
-"""The ways in from Python for an ONNX model."""
+"""The ways in from Python for an ONNX model, and for questions about any graph."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
 from eqsat._core.index.sizes import is_open
+from eqsat._core.support.effort import EFFORTS
 from eqsat._core.support.progress import status_line
-from eqsat._onnx.importer import import_model, open_model
+from eqsat._inspection.comparison import Comparison, compared
+from eqsat._inspection.egraph import EGraph
+from eqsat._inspection.sources import Source, graphs_of
+from eqsat._onnx.importer import open_model
 from eqsat._onnx.model import read_model
 from eqsat._open_program import compiled_open
-from eqsat._optimizer import Search, extract, search
+from eqsat._optimizer import search
 from eqsat._program import Program
 from eqsat._settings import PathLike, Settings, settings_of
 from eqsat._stored import cached_plan
@@ -77,48 +82,52 @@ def compile(
     return Program(graph, cached_plan(graph, settings), chosen, settings.threads, settings, file)
 
 
-class EGraph:
-    """A saturated model, which serves any device and cost model. Only `saturate` makes one."""
-
-    def __init__(self, _search: Search, _settings: Settings, /) -> None:
-        self._graph, self._settings = _search.graph, _settings
-        self._searches = {_search.factors: _search}
-
-    def extract(
-        self,
-        *,
-        backend: str = "auto",
-        device: PathLike | None = None,
-        cost_model: str | CostModel = "analytic",
-        extractor: str | Extractor = "auto",
-        autotune: int = 1,
-        threads: int | None = None,
-    ) -> Program:
-        chosen = resolve_backend(backend)
-        settings = settings_of(
-            device,
-            cost_model=cost_model,
-            extractor=extractor,
-            autotune=autotune,
-            threads=threads,
-            backend=chosen,
-        )
-        kept = self._settings
-        with status_line() as progress:
-            if settings.factors not in self._searches:  # Each target splits reductions its own way.
-                again = replace(kept, device=settings.device)
-                self._searches[settings.factors] = search(self._graph, again, progress)
-            settings = replace(settings, budget=kept.budget, effort=kept.effort)
-            result = extract(self._searches[settings.factors], settings, progress)
-        whole = replace(
-            settings, exact=kept.exact, disable=kept.disable, rules=kept.rules, key=None
-        )
-        return Program(self._graph, result.after, chosen, settings.threads, whole)
-
-
 def saturate(
-    model: PathLike | onnx.ModelProto,
+    model: Source,
     *,
+    dims: Mapping[str, int] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    exact: bool | None = None,
+    disable: Collection[str] | None = None,
+    rules: Collection[PathLike] | None = None,
+    time_limit: float | None = None,
+    effort: str | None = None,
+) -> EGraph:
+    """The first half of `compile`, whose arguments these are.
+
+    It takes a `Program` or the path of a saved plan too. An option that is not given is that with
+    which the program was compiled, or else the default.
+    """
+    kept = model._settings if isinstance(model, Program) else None
+    given: dict[str, Any] = {"exact": exact, "disable": disable, "rules": rules}
+    given |= {"time_limit": time_limit, "effort": effort}
+    options = _searched_with(kept) | {name: x for name, x in given.items() if x is not None}
+    settings = settings_of(**options, backend=resolve_backend("auto"))
+    settings = replace(settings, device=kept.device, key=None) if kept else settings
+    (graph,) = graphs_of([model], dims, input_shapes, settings)
+    with status_line() as progress:
+        return EGraph(search(graph, settings, progress), settings)
+
+
+def _searched_with(settings: Settings | None) -> dict[str, Any]:
+    """The files of rules are named, and so are read again."""
+    if settings is None:
+        return {}
+    return {
+        "exact": settings.exact,
+        "disable": settings.disable,
+        "rules": list(dict.fromkeys(rule.file for rule in settings.rules if rule.file)),
+        "time_limit": settings.budget.seconds,
+        "effort": next(name for name, effort in EFFORTS.items() if effort == settings.effort),
+    }
+
+
+def compare(
+    a: Source,
+    b: Source,
+    /,
+    *,
+    pair_by: str | None = None,
     dims: Mapping[str, int] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     exact: bool = False,
@@ -126,14 +135,18 @@ def saturate(
     rules: Collection[PathLike] = (),
     time_limit: float | None = None,
     effort: str = "normal",
-) -> EGraph:
-    """The first half of `compile`, whose arguments these are."""
+) -> Comparison:
+    """Whether two models, programs or saved plans are equal under the rules, and by which.
+
+    Inputs are paired by position, and so are outputs. If one name has two positions, `pair_by`
+    must say `"position"` or `"name"`. The other arguments are those of `eqsat.compile`.
+    """
     settings = settings_of(
         None, exact, disable, rules, time_limit, backend=resolve_backend("auto"), effort=effort
     )
-    graph = import_model(read_model(model, settings.composites), dims, input_shapes)
+    first, second = graphs_of([a, b], dims, input_shapes, settings)
     with status_line() as progress:
-        return EGraph(search(graph, settings, progress), settings)
+        return compared(first, second, pair_by, settings, progress)
 
 
 def optimize(

@@ -55,6 +55,7 @@ class Rewriting:
     imported: Imported
     onnx_builder: OnnxBuilder
     search: Search
+    searches: list[Search]  # With those of its subgraphs.
     stop_reason: str
     seconds: float
 
@@ -72,10 +73,11 @@ def rewrite(
     model: Model, imported: Imported, settings: Settings, progress: Progress = lambda _: None
 ) -> Rewriting:
     start = time.monotonic()
-    onnx_builder, found = _Rewriter(model, settings, progress).graph(model, imported)
+    rewriter = _Rewriter(model, settings, progress)
+    onnx_builder, found = rewriter.graph(model, imported)
     seconds = time.monotonic() - start
     reason = "time_limit" if seconds >= settings.budget.seconds else found.stop_reason
-    return Rewriting(model, imported, onnx_builder, found, reason, seconds)
+    return Rewriting(model, imported, onnx_builder, found, rewriter.searches, reason, seconds)
 
 
 class _Rewriter:
@@ -85,6 +87,7 @@ class _Rewriter:
         settings = replace(settings, rules=for_write_back(settings.rules))
         self._settings = settings.without(LEFT_OUT, ROUNDS_SCALE * settings.budget.rounds)
         self._vocabulary, self._progress = Vocabulary(model), progress
+        self.searches: list[Search] = []
         self._deadline = time.monotonic() + settings.budget.seconds
         self._names = {
             name for _, graph in graphs_in(model.proto.graph) for name in defined_in(graph)
@@ -99,6 +102,7 @@ class _Rewriter:
         graph = _with_sources(imported)
         budget = replace(self._settings.budget, seconds=self._seconds_left)
         found = search(graph, replace(self._settings, budget=budget), self._progress)
+        self.searches.append(found)
         self._progress(f"Extracting from {found.enodes:,} e-nodes")
         onnx_builder = OnnxBuilder(model, imported, next(self._prefixes), self._names)
         chosen = {
@@ -187,7 +191,8 @@ def _with_sources(imported: Imported) -> Graph:
     """A barrier whose shape may be read is written, and is dropped again if none reads it."""
     graph = imported.graph
     extra = [x for x in imported.sizes.sources if x not in (*graph.inputs, *graph.outputs)]
-    return Graph(graph.inputs, (*graph.outputs, *extra), graph.output_names + ("",) * len(extra))
+    names = graph.output_names + ("",) * len(extra)
+    return replace(graph, outputs=(*graph.outputs, *extra), output_names=names)
 
 
 def _written(

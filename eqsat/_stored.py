@@ -106,7 +106,7 @@ def _cached(
 ) -> _AnyPlan:
     """An entry holds no weights: it refers to those of the graph, which are part of its key."""
     weights: list[Array] = []
-    key = settings.key and f"{_version()} {fingerprint(graph, weights)} {settings.key}"
+    key = plan_key(graph, settings, weights)
     if key and (entry := recall("plans", key)):
         plan: _AnyPlan = _unpack(io.BytesIO(entry), weights)
         return plan
@@ -117,6 +117,11 @@ def _cached(
         _pack(file := io.BytesIO(), plan, weights)
         remember("plans", key, file.getvalue())
     return plan
+
+
+def plan_key(graph: Graph, settings: Settings, weights: list[Array]) -> str | None:
+    """None if the plan must not be cached. The graph's arrays are added to `weights`."""
+    return settings.key and f"{_version()} {fingerprint(graph, weights)} {settings.key}"
 
 
 @cache

@@ -40,10 +40,7 @@ def equations_of(rule: Rule) -> str:
 def printed(equation: Equation) -> str:
     if equation._text:
         return equation._text
-    terms = postorder([*equation._given, equation._left, equation._right], lambda t: t._operands)
-    owners = {
-        id(t._type): t for t in reversed(terms) if isinstance(t, Tensor) and t._head != "Store"
-    }
+    owners = _owners(equation)
 
     def parts(x: object) -> list[object]:
         return [] if not isinstance(x, Term | Symbol) else _spelling(x, owners)[1]
@@ -78,6 +75,25 @@ def printed(equation: Equation) -> str:
     clauses = {"if": guards, "given": given, "where": [f"{n} = {x}" for x, n in names.items()]}
     tail = "".join(f"  {word} {', '.join(items)}" for word, items in clauses.items() if items)
     return f"{left or whole} = {right}{tail}"
+
+
+def spelled(part: object, equation: Equation) -> str:
+    """One of its terms, guards or attributes, with nothing abbreviated."""
+    owners = _owners(equation)
+
+    def text(x: object) -> str:
+        if not isinstance(x, Term | Symbol):
+            return str(x)
+        spell, parts = _spelling(x, owners)
+        return spell(*map(text, parts))
+
+    return bare(text(part))
+
+
+def _owners(equation: Equation) -> dict[int, Tensor]:
+    """The tensor that has each type, by the `id` of the type's symbol."""
+    terms = postorder([*equation._given, equation._left, equation._right], lambda t: t._operands)
+    return {id(t._type): t for t in reversed(terms) if isinstance(t, Tensor) and t._head != "Store"}
 
 
 _Spelling = tuple[Callable[..., str], list[Any]]
@@ -135,6 +151,8 @@ def _term(term: Term) -> _Spelling:
         return lambda name, *given: _call(name)(*given), [op, *operands]
     if head == "Composite":
         return _composite(operands, *fields)
+    if head == "MatMul" and all(flag is False for flag in fields):
+        return "({} @ {})".format, operands
     if head == "Gather":
         return lambda x, *given: f"{x}.{_call('gather')(*given)}", [*operands, *fields]
     if head == "Fill" and isinstance(fields[0], DeferredCall) and fields[0]._function is number:

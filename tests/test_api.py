@@ -93,9 +93,13 @@ def test_gpu_arrays_stay_on_the_gpu(path, monkeypatch, real):
 
 def test_the_public_names():
     assert dir(eqsat) == [
+        "Comparison",
+        "EClass",
         "EGraph",
         "EqsatError",
         "Program",
+        "UnmatchedRule",
+        "compare",
         "compile",
         "jit",
         "load",

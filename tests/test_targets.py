@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 import eqsat
-from eqsat import EqsatError, _api
+from eqsat import EqsatError
 from eqsat._core.cpu.reuse import FUNCTION_INSTRUCTIONS
 from eqsat._core.gpu.functions import CUDA_FUNCTIONS
 from eqsat._core.ir import builder as b
 from eqsat._core.ir import composites
 from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.reductions import MAX, SUM
+from eqsat._inspection import egraph as _egraph
 from eqsat._settings import profile
 from eqsat.extract import analytic
 from eqsat.extract._targets import rescheduled, target_of_plan
@@ -73,9 +74,9 @@ def test_groups_are_offered_and_accepted_only_where_the_target_has_them():
 
 
 def test_an_egraph_is_searched_again_once_for_other_factors(monkeypatch):
-    egraph, searched, search = eqsat.saturate(model_of(LONG_ROW)), [], _api.search
+    egraph, searched, search = eqsat.saturate(model_of(LONG_ROW)), [], _egraph.search
     egraph.extract(backend="numpy", device="h100")
-    monkeypatch.setattr(_api, "search", lambda *given: searched.append(0) or search(*given))
+    monkeypatch.setattr(_egraph, "search", lambda *given: searched.append(0) or search(*given))
     programs = [egraph.extract(backend="numpy", device=x) for x in ("core", "h100", "core")]
     assert ([program.kernels for program in programs], len(searched)) == ([1, 2, 1], 1)
 

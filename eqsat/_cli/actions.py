@@ -10,6 +10,7 @@ from eqsat._core.ir.graph import Graph
 from eqsat._core.plan.plan import Plan
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.storage import write_text
+from eqsat._inspection.unmatched import unmatched_rules
 from eqsat._onnx.importer import import_model
 from eqsat._onnx.model import Model, read_model
 from eqsat._optimizer import Optimization, optimize
@@ -38,8 +39,12 @@ def optimize_model(
         return
     if cuda_folder and target_of(device := profile(options.device)) is not GPU:
         raise EqsatError(f"--emit-cuda needs a plan for a GPU, and {device.name} is none")
+    settings = settings_from(options)
     with report.progress() as progress:
-        graph, result = planned(path, options, progress, egraph, plan_file)
+        progress(f"Reading {path}")
+        graph = _import(path, options, settings, egraph, plan_file)
+        result = optimize(graph, settings, progress)
+        unmatched = unmatched_rules([result.search], settings)
     if cuda_folder:
         _emit_cuda(path, cuda_folder, graph, result.after)
     if egraph:
@@ -50,9 +55,10 @@ def optimize_model(
         save_plans(plan_file, [(graph, result.after)])
         report.wrote(plan_file, stderr=True)
     if as_json:
-        print(json.dumps(report.as_json(result), indent=2))
+        print(json.dumps(report.as_json(result) | report.unmatched_json(unmatched), indent=2))
     else:
         report.show_optimization(graph, result)
+        report.show_unmatched(unmatched)
 
 
 def _emit_cuda(path: Path, folder: Path, graph: Graph, plan: Plan) -> None:

@@ -109,6 +109,26 @@ def run(
 
 @app.command()
 @with_options
+def saturate(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="An .onnx or .onnxtxt file, or a saved plan.")
+    ],
+    options: Flags,
+    graph: Annotated[bool, typer.Option("--graph", help="Print the primitive ops.")] = False,
+    classes: Annotated[bool, typer.Option("--classes", help="Print the e-classes.")] = False,
+    draw: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a picture of a small e-graph.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Run the rules, and show the e-graph and any rule of yours that never matched."""
+    from eqsat._cli import saturating
+
+    saturating.saturate(model, options, graph, classes, draw, as_json)
+
+
+@app.command()
+@with_options
 def bench(model: Model, options: Flags, as_json: Json = False) -> None:
     """Time the unfused and the chosen plan, beside the memory floor."""
     from eqsat._cli import benching

@@ -10,6 +10,7 @@ from eqsat._cli.actions import settings_from
 from eqsat._cli.checking import Check, spelled
 from eqsat._cli.options import Flags
 from eqsat._core.support.errors import EqsatError
+from eqsat._inspection.unmatched import unmatched_rules
 from eqsat._onnx.export.assembling import OpenDimensionsWarning
 from eqsat._onnx.export.barriers import import_around_barriers
 from eqsat._onnx.export.dimensions import open_dimensions
@@ -51,10 +52,12 @@ def export(
 
     for warning in caught:
         print(f"Warning: {warning.message}", file=sys.stderr)
+    unmatched = unmatched_rules(done.searches, settings)
     if as_json:
-        print(json.dumps(_as_json(done, checked), indent=2))
+        print(json.dumps(_as_json(done, checked) | report.unmatched_json(unmatched), indent=2))
     else:
         _show(done, checked, options)
+        report.show_unmatched(unmatched)
         report.wrote(output)
 
 

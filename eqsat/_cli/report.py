@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from eqsat._core.ir.names import Origin
 from eqsat._core.ir.numerics import Verdict
 from eqsat._core.plan.plan import Plan, Step
 from eqsat._core.support.progress import Progress, status_line
+from eqsat._inspection.unmatched import UnmatchedRule
 from eqsat._optimizer import Optimization, Search
 from eqsat.extract.target import AnyTarget
 
@@ -97,6 +99,10 @@ def search_json(search: Search, stop_reason: str, seconds: float) -> dict[str, A
     return sizes | {"stop_reason": stop_reason, "unfinished": search.unfinished, "seconds": seconds}
 
 
+def unmatched_json(rules: Sequence[UnmatchedRule]) -> dict[str, Any]:
+    return {"unmatched": list(map(asdict, rules))}
+
+
 def totals(plan: Plan) -> dict[str, float]:
     return {
         "kernels": len(plan.launches),
@@ -171,6 +177,11 @@ def show_search(search: Search, stop_reason: str, seconds: float) -> None:
     console().print(f"\n{_search_summary(search, stop_reason, seconds)}")
     if search.unfinished:
         console().print(f"Rules that still had matches: {', '.join(search.unfinished)}")
+
+
+def show_unmatched(rules: Sequence[UnmatchedRule]) -> None:
+    for rule in rules:
+        console().print(f"\n{rule}", soft_wrap=True)
 
 
 def stopped_early(result: Optimization) -> None:

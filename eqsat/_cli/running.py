@@ -1,7 +1,8 @@
 """`eqsat run`."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from eqsat._cli import files, report
@@ -12,15 +13,18 @@ from eqsat._core.ir.dtypes import Array
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.plan.open_plan import OpenPlan
 from eqsat._core.plan.plan import Plan
+from eqsat._core.support.cache import recall, remember
 from eqsat._core.support.errors import EqsatError
 from eqsat._core.support.progress import Progress
 from eqsat._inputs import Signature
+from eqsat._inspection.unmatched import UnmatchedRule, unmatched_rules
 from eqsat._onnx.foreign.traits import draws_random_numbers
 from eqsat._onnx.importer import graph_inputs, import_model
 from eqsat._open_program import OpenProgram
+from eqsat._optimizer import Optimization, search
 from eqsat._program import Program
-from eqsat._settings import checked_threads
-from eqsat._stored import cached_plan, is_plan, load_plans
+from eqsat._settings import Settings, checked_threads
+from eqsat._stored import cached_plan, is_plan, load_plans, plan_key
 from eqsat._variant import Variant
 from eqsat.runtime._backends import resolve_backend
 
@@ -132,7 +136,28 @@ def _searched(
     examples = {name: array.shape for name, array in given.items()}
     graph = import_model(model, options.dims, options.input_shapes, examples)
     arrays = _arrays(graph, given)
-    return graph, cached_plan(graph, settings, progress, report.stopped_early), arrays
+    results: list[Optimization] = []
+    plan = cached_plan(graph, settings, progress, results.append)
+    for result in results:
+        report.stopped_early(result)
+    if options.rules:
+        report.show_unmatched(_unmatched(graph, settings, results, progress))
+    return graph, plan, arrays
+
+
+def _unmatched(
+    graph: Graph, settings: Settings, results: Sequence[Optimization], progress: Progress
+) -> list[UnmatchedRule]:
+    """A plan from the cache comes with no search, so what was found of its rules is cached too."""
+    key = plan_key(graph, settings, [])
+    key = key and repr((key, *graph.names.origins.values(), *graph.names.tensors.values()))
+    if key and not results and (entry := recall("verdicts", key)):
+        return [UnmatchedRule(*fields) for fields in json.loads(entry)]
+    found = results[0].search if results else search(graph, settings, progress)
+    rules = unmatched_rules([found], settings)
+    if key and found.stop_reason != "time_limit":
+        remember("verdicts", key, json.dumps(list(map(astuple, rules))).encode())
+    return rules
 
 
 def _arrays(graph: Graph, given: dict[str, Array]) -> list[Array]:

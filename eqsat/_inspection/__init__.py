@@ -1,0 +1,1 @@
+"""Looking into e-graphs, and asking them questions."""
