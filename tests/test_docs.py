@@ -8,20 +8,25 @@ import pytest
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW_PAGES = "cost-models.md", "writing-rules.md"  # They search long rows, or verify rules.
+# They search long rows, or verify rules.
+SLOW_PAGES = "cost-models.md", "egraph.md", "writing-rules.md"
 
 
 def having(pattern):
     return [page for page in PAGES if re.search(pattern, page.read_text(encoding="utf-8"))]
 
 
+def assert_reads(text, expected):
+    """`...` stands for any text."""
+    text, parts = " ".join(text.split()), " ".join(expected.split()).split("...")
+    assert re.fullmatch(".*".join(re.escape(part.strip()) for part in parts), text), text
+
+
 def assert_prints(session, cli):
-    """Each `$ eqsat ...` line prints the lines after it, where `...` stands for any text."""
+    """Each `$ eqsat ...` line prints the lines after it."""
     for line, *expected in map(str.splitlines, session.split("$ eqsat ")[1:]):
         status, out = cli(line)
-        printed = " ".join(f"{out} {status or ''}".split())
-        parts = " ".join(" ".join(expected).split()).split("...")
-        assert re.fullmatch(".*".join(re.escape(part.strip()) for part in parts), printed), printed
+        assert_reads(f"{out} {status or ''}", " ".join(expected))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,20 +47,26 @@ def test_links_lead_somewhere(page):
     + [pytest.param(page, True, marks=pytest.mark.frameworks) for page in having("import torch")],
     ids=lambda value: getattr(value, "name", None),
 )
-def test_the_examples_run_as_they_are_told(page, with_torch, tmp_path, cli):
-    """A Python block is run if it imports eqsat itself, and else saved under its first comment."""
+def test_the_examples_run_as_they_are_told(page, with_torch, tmp_path, cli, capsys):
+    """A Python block is saved if its first comment names a file, and it does not import eqsat.
+
+    Else it is run, and must print any text block that follows it.
+    """
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     text, scope = page.read_text(encoding="utf-8"), {}
-    for block in re.finditer(r"^```(python|console)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+    pattern = r"^```(python|console)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?"
+    for block in re.finditer(pattern, text, re.DOTALL | re.MULTILINE):
         if ("import torch" in block[2]) != with_torch:
             continue
+        file = re.match(r"# (\w+\.py)\n", block[2])
         if block[1] == "console":
             assert_prints(block[2], cli)
-        elif re.search("^import (eqsat|torch)$", block[2], re.MULTILINE):
-            exec(block[2], scope)
+        elif file and not re.search("^import (eqsat|torch)$", block[2], re.MULTILINE):
+            (tmp_path / file[1]).write_text(block[2])
         else:
-            name = re.match(r"# (\w+\.py)\n", block[2])[1]
-            (tmp_path / name).write_text(block[2])
+            capsys.readouterr()
+            exec(block[2], scope)
+            assert_reads(capsys.readouterr().out, block[3] or "...")
 
 
 def test_the_generated_pages_are_current():
