@@ -114,30 +114,33 @@ def splits(shape: Shape, axes: Axes, factors: Factors) -> list[Split]:
 @computed
 def splits_of_rows(shape: Shape, axes: Axes, a: Access, factors: Factors) -> list[Split]:
     """None unless the rows of `a` are just what is reduced, in order."""
-    length, inner = access.rows(a), access.columns(a)
-    leading = all(
-        size == 1 or axis in axes for axis, size in enumerate(shape[: max(axes, default=0)])
-    )
+    stop = max(axes, default=-1) + 1
+    length, inner = math.prod(shape[:stop]), math.prod(shape[stop:])
     if (
-        not leading
-        or length != math.prod(shape[axis] for axis in axes)
-        or inner == 1
+        any(size != 1 and axis not in axes for axis, size in enumerate(shape[:stop]))
+        or (access.rows(a), access.columns(a)) != (length, inner)
+        or 1 in (length, inner)
         or _least(inner) > factors.max_folded_columns
     ):
         return []
-    if a is not access.in_rows((length, inner), [1]):
+    if a != access.in_rows((length, inner), [1]):
         return []
     if is_open(length):
         lengths = _open_parts(length, OPEN_OWNED_ROWS)
     else:
-        counts = [n for n in factors.row_part_counts if n * factors.min_owned_rows <= length]
-        lengths = [ceil_div(length, n) for n in counts[-MAX_ROW_OFFERED:]]
+        lengths = owned_rows(length, factors)
     return [Split(tuple(range(len(shape))), 1, length, inner, rows) for rows in lengths]
 
 
 @computed
 def folding(kind: Reduction, split: Split) -> Sharing | None:
     return None if kind.finds_position else Sharing(rows=split.part_length, fold=kind)
+
+
+def owned_rows(length: int, factors: Factors) -> list[int]:
+    """The numbers of rows to a part that are worth offering."""
+    counts = [n for n in factors.row_part_counts if n * factors.min_owned_rows <= length]
+    return [ceil_div(length, n) for n in counts[-MAX_ROW_OFFERED:]]
 
 
 def _open_parts(length: int, longest: int) -> list[int]:

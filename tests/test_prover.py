@@ -22,7 +22,7 @@ from eqsat._core.ir import ops, strides
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.functions import FUNCTIONS
 from eqsat._core.ir.reductions import MAX, PROD, SUM
-from eqsat.rules import _reductions, _strided
+from eqsat.rules import _parts, _reductions, _strided
 from eqsat.rules._catalog import RULES
 from tests import wrong_rules
 from tests.helpers import ROOT
@@ -113,8 +113,17 @@ def test_a_wrong_rule_is_refuted_with_a_graph(name):
         "inline_reshape_at_the_sample",
     ],
 )
-def test_a_wrong_rule_is_not_proved(name):
+def test_a_wrong_rule_is_not_proved(name, monkeypatch):
+    monkeypatch.setattr(prover("proofs"), "REPLAYS", 1)
     assert prover("proofs").prove(WRONG[name]).standing != "proved"
+
+
+@pytest.mark.slow
+def test_strided_views_of_two_runs_compose():
+    """With one run, as above, nothing is divided."""
+    proofs = prover("proofs")
+    proof = proofs.prove(BUILT_IN["strided_twice"], replace(proofs.QUICK, ranks=range(2, 3)))
+    assert proof.bounds.startswith("ranks and runs up to 2")
 
 
 def miswrite(monkeypatch, function, right, wrong):
@@ -122,7 +131,7 @@ def miswrite(monkeypatch, function, right, wrong):
     function = inspect.unwrap(function)
     source, scope = textwrap.dedent(inspect.getsource(function)), dict(function.__globals__)
     assert source.count(right) == 1
-    exec(source.replace(right, wrong).removeprefix("@computed\n"), scope)
+    exec(source[source.index("def ") :].replace(right, wrong), scope)
     monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)
 
 
@@ -137,20 +146,22 @@ MISWRITTEN = [
     ("strided_is_one_view", 1, _strided.is_reshape, "view ==", "view.start > 999 or view =="),
     ("strided_is_views", 1, strides._on_grid, "corner[axis], count", "corner[axis] % 999, count"),
     ("reduce_of_reshape", 2, _reductions.before_reshape, "step != 0", "0 < step < 999"),
+    ("split_beside_rows", 2, _parts.folding, "split.part_length", "min(split.part_length, 999)"),
+    ("split_beside_rows", 2, _parts.splits_of_rows, "if a !=", "if length < 999 and a !="),
+    ("split_scan", 1, BUILT_IN["split_scan"].statement, "offsets, scan(", "parts, scan("),
 ]  # fmt: skip
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "bound", "function", "right", "wrong"), MISWRITTEN)
-def test_a_slip_in_the_arithmetic_of_strides_is_not_proved(
-    monkeypatch, name, bound, function, right, wrong
-):
+def test_a_slip_in_a_built_in_rule_is_not_proved(monkeypatch, name, bound, function, right, wrong):
     proofs = prover("proofs")
     miswrite(monkeypatch, function, right, wrong)
     monkeypatch.setattr(proofs, "REPLAYS", 1)
-    proof = proofs.prove(BUILT_IN[name], replace(proofs.QUICK, ranks=range(bound, bound + 1)))
-    doubts = "the prover's laws do not make its sides equal", "the right side may be ill-typed"
-    assert proof.standing == "refuted" or proof.summary in doubts
+    fresh = replace(BUILT_IN[name])  # A rule keeps its equations.
+    proof = proofs.prove(fresh, replace(proofs.QUICK, ranks=range(bound, bound + 1)))
+    claims = "its sides equal", "ill-typed", "several places", "each element once"
+    assert proof.standing == "refuted" or proof.summary.endswith(claims)
 
 
 @pytest.mark.slow

@@ -102,6 +102,9 @@ class Algebra:
         return is_real
 
     def _plain(self, x: Value) -> Value:
+        if isinstance(x, OfRow) and type(x.function) is tuple and self._mark is not Mark.EXACT:
+            name, kind = x.function
+            return Fold(x.dtype, kind, x.extents, x.body) if name == "scan" else x
         if not isinstance(x, Call) or (self._mark is Mark.EXACT and x.implicit is not True):
             return x
         first = x.operands[0]
@@ -195,8 +198,9 @@ class Algebra:
     def _pair_off(self, a: Value, b: Value, flattened: Sequence[str]) -> bool:
         merge = flattened[-1]
         classes: list[tuple[Term, list[int]]] = []  # With its weight on each side.
-        for side, x in enumerate((a, b)):
-            for term in map(self._without_repeats, self._terms(merge, x)):
+        left, right = self._terms(merge, a), self._terms(merge, b)
+        for side, terms in enumerate((_cut_like(left, right), right)):
+            for term in map(self._without_repeats, terms):
                 for other, weights in classes:
                     # Terms of opposite signs do not cancel, since either may be infinite.
                     is_alike = (term.weight > 0) == (other.weight > 0)
@@ -314,6 +318,16 @@ def _running(names: frozenset[str]) -> Iterator[None]:
         yield
     finally:
         path.running = before
+
+
+def _cut_like(terms: Sequence[Term], parts: Sequence[Term]) -> Sequence[Term]:
+    """One row of terms as two in succession, if those of the other side are as long together."""
+    if len(terms) != 1 or len(terms[0].extents) != 1 or len(parts) != 2:
+        return terms
+    (((length,), body, weight),), (n, m) = terms, (math.prod(x.extents) for x in parts)
+    if eq(length, n + m) is not True:
+        return terms
+    return [Term([n], body, weight), Term([m], lambda k: body([n + k[0]]), weight)]
 
 
 def _outline(terms: Sequence[Term]) -> str:

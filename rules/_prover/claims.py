@@ -7,6 +7,7 @@ from eqsat._core.egraph.rule import Mark
 from eqsat._core.ir import ops
 from eqsat._core.plan.kernel import UNSHARED
 from eqsat._core.support.dag import postorder
+from eqsat._core.support.integers import ceil_div
 from eqsat.rules._prover.algebra import Algebra
 from eqsat.rules._prover.arrays import size_of
 from eqsat.rules._prover.elements import Elements, FlatElements, Scalar, Symbolic
@@ -27,7 +28,7 @@ from eqsat.rules._prover.paths import (
 )
 from eqsat.rules._prover.stand_ins import AnyAccess
 from eqsat.rules._prover.typing_rules import Proving, stays_inside
-from eqsat.rules._prover.values import Value
+from eqsat.rules._prover.values import Fold, Value
 
 
 def establish(match: Match, right: Any, mark: Mark, algebra: Algebra) -> None:
@@ -43,6 +44,8 @@ def establish(match: Match, right: Any, mark: Mark, algebra: Algebra) -> None:
         _require_layout(layout, x.type.size)
     if mark is not Mark.EXACT:
         _require_precision(match)
+    for x, store in match.stores:
+        compare(*_folded(x, store, elements))
     if isinstance(left, Scalar):
         r, c = _point(left.attributes[0])
         compare(elements.scalar(left, r, c), elements.scalar(right, r, c))
@@ -78,12 +81,31 @@ def _require_views_inside(match: Match, right: Symbolic) -> None:
     Each is then shown to be an element that the left side reads.
     """
     parts = postorder([right], lambda x: x.operands if isinstance(x.op, ops.Concat) else ())
-    for x in match.made:
-        if isinstance(x.op, ops.Strided) and (
-            x not in parts or not isinstance(x.operands[0].op, str)
-        ):
+    for x in (x for x in match.made if isinstance(x.op, ops.Strided)):
+        if x not in parts or not isinstance(x.operands[0].op, str):
             assume_views_inside(match)
             Proving().holds(stays_inside(x.op, size_of(x.operands[0].type.shape)))
+
+
+def _folded(x: Any, store: Any, elements: Elements) -> tuple[Value, Value]:
+    """Any element of `x`, and what a store that merges each group of rows writes there."""
+    is_store = isinstance(x, Symbolic) and getattr(store, "head", None) == "Store"
+    if not is_store or store.attributes[2].columns != 1 or not store.attributes[2].fold:
+        raise Unsupported("the prover has no model of this second form")
+    (layout, like, (_, rows, kind)), (value,) = store.attributes, store.operands
+    Proving().same_shape(x.type.shape, like.shape)
+    Proving().same_dtype(x.type.dtype, like.dtype)
+    length = layout.domain.get("r", 1)
+    domain = layout.domain | {"r": ceil_div(length, rows) if "r" in layout.domain else 1}
+    by_group = AnyAccess(lambda group, c: layout.at(group * rows, c), domain)
+    _require_layout(by_group, like.size)
+    group, c = _point(by_group)
+    count, place = min(rows, length - group * rows), by_group.at(group, c)
+    demand(eq(layout.at(group * rows + within(count), c), place), "a group has several places")
+    merged = Fold(
+        like.dtype, kind, [count], lambda k: elements.scalar(value, group * rows + k[0], c)
+    )
+    return elements.loaded(x, place), merged
 
 
 def _point(access: AnyAccess) -> tuple[int, int]:

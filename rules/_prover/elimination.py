@@ -468,11 +468,12 @@ def is_at_least(a: int, b: int) -> bool:
 
 def is_equal(a: int, b: int) -> bool:
     if (holds := _is_zero(a - b)) is None:
-        if holds := choose([False, True]):
+        holds = choose([False, True])
+        if holds:
             assume_equal(a, b)
         else:
             _assume_not_zero(a - b)
-    return holds
+    return bool(holds)
 
 
 def assume_at_least(x: int, least: int) -> None:

@@ -80,6 +80,7 @@ class Match:
         self._nodes: dict[Term, Any] = {}
         self.extras: list[tuple[str, list[Hashable], Symbolic]] = []  # Loads and properties.
         self.layouts: list[tuple[Any, Symbolic]] = []  # Those that the right side claims.
+        self.stores: list[tuple[Any, Any]] = []  # Its tensors that have a second form.
         self.roots = [self._match(term, None) for term in (*equation._given, equation._left)]
         self.matched = list(self._nodes.values())
 
@@ -90,7 +91,7 @@ class Match:
                 _assume_same(*map(self._value, guard._arguments))
             else:
                 assume(bool(self._value(guard)))
-        return self._build(self._equation._right)
+        return self._build(self._equation._right, may_be_store=True)
 
     @property
     def made(self) -> list[Any]:
@@ -213,9 +214,9 @@ class Match:
     def _is_free(self, symbol: object) -> bool:
         return isinstance(symbol, Unknown) and symbol not in self._known
 
-    def _build(self, term: Term) -> Any:
+    def _build(self, term: Term, may_be_store: bool) -> Any:
         if term not in self._nodes:
-            operands = list(map(self._build, term._operands))
+            operands = [self._build(x, term._head == "Both") for x in term._operands]
             attributes = list(map(self._value, term._attributes))
             if isinstance(term, Property):
                 if term._head == analysis.IN_ROWS:
@@ -224,7 +225,10 @@ class Match:
             elif term._head in KINDS:
                 result = self._value(cast(Tensor, term)._type)
                 self._nodes[term] = Symbolic(attributes[0], operands, result)
-            elif isinstance(term, ScalarTerm) or term is self._equation._right:
+            elif term._head == "Both":
+                self.stores.append((operands[0], operands[1]))
+                self._nodes[term] = operands[0]
+            elif isinstance(term, ScalarTerm) or may_be_store:
                 self._nodes[term] = Scalar(str(term._head), attributes, operands)
             else:
                 raise Unsupported(f"the prover has no model of {term._head} inside a term")

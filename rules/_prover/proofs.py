@@ -125,7 +125,8 @@ class _Attempt:
             except OutOfWork:
                 return False
             except Unsupported as error:
-                raise _NoProof(str(error)) from None
+                if not self._doubts:  # Else these may yet refute the rule.
+                    raise _NoProof(str(error)) from None
             except Exception as error:  # A user's rule may give an op any object at all.
                 raise _NoProof(f"the prover cannot read it: {error!r}") from None
             if self._doubts:

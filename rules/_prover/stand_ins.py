@@ -194,6 +194,14 @@ class AnyAccess(Partial):
     low = cached_property(lambda self: self._bound(1))
     high = cached_property(lambda self: self._bound(-1))
 
+    def __eq__(self, other: Any) -> bool:  # type: ignore[override]
+        """Equal forms are equal functions. Of unequal forms, nothing follows."""
+        if type(other) is not AnyAccess or "sizes" not in vars(self) or "sizes" in vars(other):
+            self._refuse()
+        if are_equal := self.domain == other.domain and choose([True, False]):
+            self._function = other.at
+        return are_equal
+
     def __add__(self, other: Any) -> AnyAccess:
         return _combined(lambda a, b: a + b, self, other)
 
@@ -321,15 +329,16 @@ _STAND_INS: dict[int, Any] = {
         (expressions.weighted, _weighted),
         (expressions.unravel, _unravel),
         (expressions.ravel, _ravel),
-        # These compare accesses by identity.
+        # It compares accesses by identity.
         (access.walks_axis, _constant(0)._refuse),
-        (vars(_parts.splits_of_rows)["__wrapped__"], _constant(0)._refuse),
         # Without their caches.
         (expressions.strides, expressions.strides.__wrapped__),
         (access.through_concat, access.through_concat.__wrapped__),
         # These only choose what is worth offering, so the proof covers whatever they may choose.
         (access.column_axes, _any_axes),
-        (_parts.part_length, lambda *_: unknown(1)),
+        (_parts.owned_rows, lambda *_: [unknown(1)]),
+        # A length that turned out to be 1 later would stay inside the quotients by it.
+        (_parts.part_length, lambda *_: 1 if choose([False, True]) else unknown(2)),
         (vars(_fusion.simple)["__wrapped__"], lambda a: a),
     ]
 }

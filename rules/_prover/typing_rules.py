@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, cast
 
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import DType, Shape, TensorType
@@ -81,7 +81,7 @@ def result_type(op: Any, operands: Sequence[TensorType], need: Proving) -> Tenso
         case ops.Fill(number, shape):
             need.holds(all_of(*(ge(size, 0) for size in sizes_in(shape))))
             return TensorType(literal(number).dtype, shape)
-        case ops.Constant(values) if type(values) is AnyArray:
+        case ops.Constant(values) if type(cast(object, values)) is AnyArray:
             return TensorType(OneOf([DType.I64, DType.I32]), values.shape)
         case ops.Iota() | ops.Constant() | ops.Sizes():
             return op.infer()
