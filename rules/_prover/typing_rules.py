@@ -82,7 +82,7 @@ def result_type(op: Any, operands: Sequence[TensorType], need: Proving) -> Tenso
             need.holds(all_of(*(ge(size, 0) for size in sizes_in(shape))))
             return TensorType(literal(number).dtype, shape)
         case ops.Constant(values) if type(cast(object, values)) is AnyArray:
-            return TensorType(OneOf([DType.I64, DType.I32]), values.shape)
+            return TensorType(cast(DType, OneOf([DType.I64, DType.I32])), values.shape)
         case ops.Iota() | ops.Constant() | ops.Sizes():
             return op.infer()
         case ops.Map() | AnyFunction():
