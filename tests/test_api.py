@@ -1,7 +1,9 @@
 """`eqsat.compile` and the programs that it returns."""
 
+import pkgutil
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 import eqsat
 from eqsat.runtime.cuda.detection import gpu_name
 from tests import fake_cupy
-from tests.helpers import BACKENDS, onnx_text
+from tests.helpers import BACKENDS, ROOT, onnx_text
 
 MODEL = """m (float[rows,12] x, float[12,12] w) => (float[rows,12] y, float[rows,12] same) {
     p = MatMul(x, w)
@@ -147,3 +149,9 @@ assert egglog.bindings.EGraph and egglog.EGraph()
 @pytest.mark.slow
 def test_a_child_of_fork_searches_as_its_parent_does(path):
     subprocess.run([sys.executable, "-c", FORKING, path], check=True)
+
+
+def test_every_package_goes_into_the_wheel():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = [each.name for each in pkgutil.walk_packages(eqsat.__path__, "eqsat.") if each.ispkg]
+    assert sorted(listed) == sorted(["eqsat", *found])
