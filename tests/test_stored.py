@@ -82,6 +82,14 @@ def test_a_kept_plan_with_scans_and_calls_still_runs(backend):
     np.testing.assert_allclose(det, 87, 1e-6)
 
 
+def test_a_kept_plan_still_has_its_names():
+    program = eqsat.load(KEPT / "names1.plan", "numpy")
+    assert program(ONES)[0].tolist() == [1, 4]
+    text = "\n".join(map(str, eqsat.saturate(program).classes()))
+    assert all(name in text for name in ("'w'", "'scaled'", "scale (Mul)", "shift (Add)"))
+    assert program._graph.names.folded == {"bias": ("table",)}
+
+
 @pytest.mark.parametrize("line", ["optimize p.plan -o o.onnx", "sweep p.plan --vary sms=1,2"])
 def test_a_command_that_needs_a_model_says_so_of_a_plan(cli, saved, line):
     assert "such as a saved plan, and not an ONNX model" in cli(line)[0]
