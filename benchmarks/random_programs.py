@@ -4,7 +4,7 @@
         [--steps 4] [--together 8] [--effort quick]
 
 The interpreter runs the graph as it was drawn, so a fault of the front end shows too. Much of the
-time to plan a small graph is fixed, so several make one program, each with inputs of its own.
+time to plan a small graph is fixed, so several may make one program, each with inputs of its own.
 """
 
 import argparse

@@ -9,15 +9,18 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from benchmarks.random_graphs import open_faults
+from benchmarks.random_programs import drawn, faults
 from eqsat._core.egraph.saturation import Budget
 from eqsat._core.index.sizes import dimension
 from eqsat._core.ir import builder as b
+from eqsat._core.ir.numerics import check
 from eqsat._core.ir.reductions import SUM
 from eqsat._open_executors import OpenExecutors
 from eqsat._optimizer import optimize
 from eqsat._settings import Settings, profile
 from eqsat._variant import Variant
 from eqsat.rules._verifier.graphs import draw_case
+from tests.front_ends import FRONT_ENDS
 from tests.helpers import assert_right, graph_of, planned_at_random, tensor
 
 ROOM = Budget(enodes=30_000, seconds=math.inf)  # A search that fills it has run away.
@@ -65,6 +68,21 @@ def test_a_graph_with_open_dimensions_is_right_at_three_sizes(backend, first, mo
     counts = Counter()
     assert not open_faults(first, backend, "quick", counts)
     assert counts["calls"] == 6
+
+
+@pytest.mark.parametrize(
+    "front_end", ["onnx", "numpy", pytest.param("torch", marks=pytest.mark.frameworks)]
+)
+def test_random_graphs_are_right_through_a_front_end(front_end):
+    assert faults(range(4), front_end, 5, "quick", Counter()) == {}
+
+
+def test_a_graph_is_written_in_numpy_as_numpy_means_it():
+    for number in range(100):
+        graph, inputs = drawn(number, "numpy", 4)
+        if not any(x.dtype.is_half for x in graph.nodes):  # NumPy rounds those after each op.
+            verdicts = check(graph, inputs, FRONT_ENDS["numpy"](graph).by_library(inputs))
+            assert not any(verdict.fault for verdict in verdicts), graph
 
 
 def test_no_sample_makes_a_broadcast_too_large_to_index():

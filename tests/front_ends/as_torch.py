@@ -82,16 +82,6 @@ class AsTorch(AsPython):
     def by_eqsat(self, inputs, **options):
         import torch
 
-        torch.compiler.reset()
-        settings = {"backend": "eqsat", "options": options, "fullgraph": True, "dynamic": False}
-        return self._run(lambda f: torch.compile(f, **settings), inputs)
-
-    def by_library(self, inputs):
-        return self._run(lambda f: f, inputs)
-
-    def _run(self, wrapped, inputs):
-        import torch
-
         def tensor(x):
             """By its bits, since PyTorch takes no bfloat16 from NumPy."""
             bits = torch.from_numpy(np.array(x).view(f"i{x.itemsize}"))
@@ -103,4 +93,6 @@ class AsTorch(AsPython):
 
         scope = {name: tensor(x) for name, x in self.constants.items()}
         exec(self.source, scope := scope | {"torch": torch, "inf": math.inf})
-        return list(map(array, wrapped(scope["f"])(*map(tensor, inputs))))
+        torch.compiler.reset()
+        settings = {"backend": "eqsat", "options": options, "fullgraph": True, "dynamic": False}
+        return list(map(array, torch.compile(scope["f"], **settings)(*map(tensor, inputs))))
