@@ -404,11 +404,7 @@ def test_right_rules_pass_and_are_said_to_be_sampled(rules_file, cli):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "rule",
-    [rule for rule in _composites.rule.rules if rule is not _composites.half_of_gelu],
-    ids=lambda rule: rule.name,
-)
+@pytest.mark.parametrize("rule", _composites.rule.rules, ids=lambda rule: rule.name)
 def test_the_rules_that_serve_them_are_right(rule):
     assert check_quickly(rule) is None
 

@@ -7,6 +7,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from benchmarks.mutants import CAUGHT, explanations, verdict
+from benchmarks.mutations import MODULES, mutants
 from eqsat._core.egraph.rule import Group, Stage, equal
 from eqsat._core.egraph.saturation import Budget, saturate
 from eqsat._core.egraph.terms import Tensor
@@ -36,17 +38,39 @@ def test_a_rule_passes(rule):
 
 
 @pytest.mark.parametrize("name", WRONG)
-def test_a_wrong_rule_is_caught_at_the_default_settings(name, monkeypatch):
-    monkeypatch.setattr(checks, "SMALLER_DRAWS", 0)
-    failure = checks.check_rule(WRONG[name], examples=100, seed=0).failure
+def test_a_wrong_rule_is_caught_at_the_default_settings(name):
+    failure = checks.check_rule(WRONG[name], examples=100, seed=0, shrinks=False).failure
     assert failure.reason != "it never matched"
 
 
 @pytest.mark.shared
-def test_the_wrong_rules_that_plain_draws_miss_are_caught(monkeypatch):
-    monkeypatch.setattr(checks, "SMALLER_DRAWS", 0)
+def test_the_wrong_rules_that_plain_draws_miss_are_caught():
     for rule in load_rules(SHARED / "faults" / "wrong_rules.py"):
-        assert checks.check_rule(rule, examples=100, seed=0).failure.reason != "it never matched"
+        failure = checks.check_rule(rule, examples=100, seed=0, shrinks=False).failure
+        assert failure.reason != "it never matched"
+
+
+def test_each_explained_mutant_is_still_one():
+    keys = {mutant.key for module in MODULES for mutant in mutants(module)}
+    assert explanations().keys() - keys == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "line"),
+    [
+        ("elementwise_after_concat", "when=True"),  # For casts from two types.
+        ("same_rows", "not op.transpose_a and old[-1]"),  # For a scalar made a matrix.
+        ("gathered", "low < 1 <= high"),  # For positions at both ends of an open axis.
+        ("log_softmax_by_finite_shift", "- shifted"),  # Its left side has an infinite number.
+        ("with_room", "DType.F64 if dtype is not"),  # For huge factors that cancel tiny ones.
+        ("channel_scale_into_convolution", "[by_channel(c.shape)]"),  # For tiny float16 weights.
+    ],
+)
+def test_a_mutant_that_is_seldom_wrong_is_caught(function, line):
+    every = (mutant for module in MODULES for mutant in mutants(module))
+    (mutant,) = (x for x in every if x.function == function and line in x.line)
+    assert verdict(mutant) == CAUGHT
 
 
 @pytest.mark.parametrize("name", WRONG_IF_OPEN)

@@ -39,6 +39,7 @@ from eqsat.rules._verifier.judging import (
     disagreement,
 )
 from eqsat.rules._verifier.open_sizes import least_dimension
+from eqsat.rules._verifier.screening import rare_instances
 from eqsat.rules._verifier.values import inputs_for
 
 _T = TypeVar("_T")
@@ -69,19 +70,20 @@ class Outcome:
     open_examples: int = 0  # These come on top, and each is judged at several sizes.
 
 
-def check_rule(rule: Rule, examples: int, seed: int) -> Outcome:
+def check_rule(rule: Rule, examples: int, seed: int, shrinks: bool = True) -> Outcome:
     """Every equation of the rule is seen to fire once, and then Hypothesis chooses among them."""
     trials, random = _Trials(rule), Random(f"{rule.name} {seed}")
     if dead := trials.dead_equation(random):
         return Outcome(rule.name, 0, dead)
     cases = st.tuples(st.integers(0, len(rule.equations) - 1), _TYPES, _SEEDS)
-    _search(cases, trials.run, examples, random)
+    _search(cases, trials.run, examples, random, shrinks)
     for _ in range(PROBES):  # Some instances, such as masked ones, never fire.
         if trials.fired < examples and not trials.failure:
-            _search(cases, trials.run, examples - trials.fired + 1, random)
+            _search(cases, trials.run, examples - trials.fired + 1, random, shrinks)
     trials.try_edges(examples // EDGE_SHARE, random)
+    trials.try_rare(examples, random)
     if trials.failure:
-        trials.look_for_smaller(SMALLER_DRAWS, random)
+        trials.look_for_smaller(SMALLER_DRAWS * shrinks, random)
         return Outcome(rule.name, trials.fired, trials.failure)
     return replace(
         check_open_sizes(rule, ceil_div(examples, OPEN_SHARE), random), examples=trials.fired
@@ -179,6 +181,11 @@ class _Trials:
             ):
                 self._judge(number, instance, random.getrandbits(32))
 
+    def try_rare(self, count: int, random: Random) -> None:
+        for number, instance in itertools.islice(rare_instances(self._rule, count, random), count):
+            if self.failure or self._judge(number, instance, random.getrandbits(32)):
+                break
+
     def look_for_smaller(self, count: int, random: Random) -> None:
         for _ in range(count):
             instance = self._any_instance(self._failing, random)
@@ -221,7 +228,7 @@ def _run(rule: Rule, instance: Instance, seed: int) -> tuple[bool, Counterexampl
     if dimensions_of(graph):  # What depends on the size shows on plain values.
         return True, at_several_sizes(snapshot, graph, seed, partial(judge, flavours=2))
     is_long = max(x.type.size for x in graph.nodes) > 8 * MAX_ELEMENTS
-    return True, judge(snapshot, graph, flavours=3 if is_long else None)
+    return True, judge(snapshot, graph, flavours=4 if is_long else None)
 
 
 def _failures(
@@ -243,6 +250,7 @@ def _search(
     trial: Callable[[_T], Counterexample | None],
     examples: int,
     random: Random,
+    shrinks: bool = True,
 ) -> Counterexample | None:
     """The smallest failure that Hypothesis meets while it searches and shrinks."""
     found: list[Counterexample | None] = []
@@ -256,7 +264,7 @@ def _search(
         database=None,
         deadline=None,
         derandomize=False,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=[hypothesis.Phase.generate, *[hypothesis.Phase.shrink] * shrinks],
     )
     with contextlib.suppress(hypothesis.errors.NoSuchExample):
         hypothesis.find(cases, fails, settings=settings, random=random)

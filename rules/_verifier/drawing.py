@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -30,7 +31,8 @@ _COMMON_FUNCTIONS = ("add", "mul", "max", "min", "sub", "div")
 class Drawing:
     """Draws that go together: slices and concats tend to meet on one axis, at one cut.
 
-    With `dimensions`, about half of the sizes are open. With `at_edges`, most numbers are unusual.
+    With `dimensions`, about half of the sizes are open. With `at_edges`, most numbers are unusual,
+    and in some drawings most sizes are 1.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class Drawing:
         self.random, self._at_edges = random, at_edges
         self._numbers, self._dimensions = numbers, dimensions
         self._favourite, self._cut = random.random(), random.random()
+        self._sizes = (1, 1, 1, 2) if at_edges and self.chance(0.2) else SIZES
+        self._strided: dict[Shape, ops.Strided] = {}  # The last such view of each shape.
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -50,7 +54,7 @@ class Drawing:
     def size(self) -> int:
         if self._dimensions and self.chance(0.55):
             return open_sizes.draw_size(self.random, self._dimensions)
-        return self.random.choice(SIZES)
+        return self.random.choice(self._sizes)
 
     def part(self, size: int) -> int:
         """From 0 to `size`."""
@@ -91,7 +95,7 @@ class Drawing:
             joined = math.prod(sizes[at : at + (count := self.random.randint(0, 2))])
             factor = self.factor(joined)
             sizes[at : at + count] = [factor, joined // factor] if count == 1 else [joined]
-        return tuple(sizes)
+        return tuple(n for n in sizes if n != 1) if self.chance(0.15) else tuple(sizes)
 
     def thinned(self, shape: Shape) -> Shape:
         return tuple(1 if self.chance(0.4) else size for size in shape)
@@ -141,6 +145,12 @@ class Drawing:
             values[at] = self.number(of.dtype).array
         return values.reshape(of.shape)
 
+    def weights(self, of: TensorType) -> Array:
+        """At the edges some are so small that their products underflow in float16."""
+        scale = 1e-3 if self._at_edges and self.chance(0.7) else 1
+        generator = np.random.default_rng(self.random.getrandbits(32))
+        return convert(np.asarray(generator.normal(0, scale, of.shape)), of.dtype)
+
     def positions(self, size: int, dtype: DType) -> Array:
         """A strided pattern, or one that is nearly so. Some count from the end."""
         if is_open(size):
@@ -175,6 +185,8 @@ class Drawing:
     def rowwise(self, shape: Shape) -> ops.Rowwise:
         """Stand-ins for the ops that stay whole, which give a wrong row away."""
         options = [ops.Rowwise("nonzero", None, reference=lambda x: (x != 0).astype(x.dtype))]
+        # The only product that stays whole is the half that ends a GELU.
+        options.append(ops.Rowwise("Mul", None, reference=lambda x: (x * 0.5).astype(x.dtype)))
         if shape:
             options.append(ops.Rowwise("flip", shape[-1], reference=lambda x: x[..., ::-1]))
         if shape and (not is_open(shape[-1]) or at_least(shape[-1], 1)):
@@ -221,15 +233,37 @@ class Drawing:
                 axis = self.axis(len(shape))
                 return ops.Roll(axis, self.part(shape[axis]))
             case ops.Strided:
-                return self.strided(shape)
+                is_related = shape and shape in self._strided and self.chance(0.5)
+                related = self.random.choice([self._shifted, self._continued, self._continued])
+                self._strided[shape] = related(shape) if is_related else self.strided(shape)
+                return self._strided[shape]
         return ops.Reshape(self.reshaped(shape))
+
+    def _shifted(self, shape: Shape) -> ops.Strided:
+        """The last view, a step along one axis, as the parts of an `unbind` are."""
+        last, step = self._strided[shape], math.prod(shape[self.axis(len(shape)) + 1 :])
+        return replace(last, start=last.start + self.random.choice([step, -step]))
+
+    def _continued(self, shape: Shape) -> ops.Strided:
+        """Further passes of the last view's outermost run. In some, one stride is another."""
+        last = self._strided[shape]
+        if not (last.runs and last.shape) or is_open(*last.shape):
+            return last
+        (count, stride), *inner = last.runs
+        runs = [(self.random.randint(1, 2), stride), *inner]
+        if self.chance(0.5):
+            at = self.random.randrange(len(runs))
+            runs[at] = runs[at][0], self.random.choice([0, -runs[at][1], runs[at][1] + 1])
+        rows = math.prod(n for n, _ in runs) // math.prod(last.shape[1:])
+        return strides.strided(last.start + count * stride, runs, (rows, *last.shape[1:]))
 
     def strided(self, shape: Shape) -> ops.Strided:
         """What a few views come to, or runs that may overlap."""
         size = 1 if 0 in shape else math.prod(shape)
-        if self.chance(0.15) and not is_open(size):
+        if self.chance(0.25) and not is_open(size):
             runs = [(self.random.randint(2, 3), self.random.randint(0, size // 5)) for _ in "ab"]
-            return strides.strided(0, runs, tuple(count for count, _ in runs))
+            counts = tuple(count for count, _ in runs)
+            return strides.strided(0, runs, counts if self.chance(0.5) else (math.prod(counts),))
         kinds: list[type[ops.Op]] = [ops.Slice] * 2
         kinds += [ops.Transpose, ops.Broadcast, ops.Reshape]
         steps = self._views(shape, self.random.choices(kinds, k=self.random.choice([1, 1, 2, 4])))

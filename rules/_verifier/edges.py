@@ -66,6 +66,7 @@ def edge_number(random: Random, constants: Sequence[float], dtype: DType) -> flo
         base,
         float(np.nextafter(at, Number.of(side * math.inf, dtype).array)),
         base + side * other * random.choice([0.5, 2]),  # The other may be a tolerance.
+        base + side,
         base * random.choice([0.5, 2, -1]),
         1 + side * random.choice([float(limits.eps), 1e-4, 1e-3, 1e-2]),
         side * random.choice(TINY),

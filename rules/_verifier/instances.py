@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any, cast
 
-import numpy as np
-
 from eqsat._core.egraph import analysis
 from eqsat._core.egraph.compiler import fields_of
 from eqsat._core.egraph.evaluation import cautious
@@ -30,7 +28,7 @@ from eqsat._core.index.proofs import at_least
 from eqsat._core.index.sizes import UndecidedError, typical
 from eqsat._core.ir import ops
 from eqsat._core.ir.definitions import DEFINITIONS
-from eqsat._core.ir.dtypes import DType, Shape, TensorType, convert
+from eqsat._core.ir.dtypes import DType, Shape, TensorType
 from eqsat._core.ir.graph import Graph, Node
 from eqsat._core.ir.ranges import positions
 from eqsat._core.substitution import dimensions_of
@@ -55,6 +53,7 @@ class Instance:
 
     graph: Graph
     extras: list[tuple[str, list[Hashable], Node]]  # Loads and properties that the pattern needs.
+    raises: bool = False  # The rule's own code fails on it. Running the rule will say where.
 
 
 def draw_instance(equation: Equation, first: TensorType, random: Random) -> Instance | None:
@@ -73,9 +72,11 @@ def draw_instance(equation: Equation, first: TensorType, random: Random) -> Inst
     return None
 
 
-def draw_edge_instance(equation: Equation, shape: Shape | None, random: Random) -> Instance | None:
+def draw_edge_instance(
+    equation: Equation, shape: Shape | None, random: Random, attempts: int = EDGE_ATTEMPTS
+) -> Instance | None:
     """One with unusual numbers, whose first tensor has this shape if one is given."""
-    for _ in range(EDGE_ATTEMPTS):
+    for _ in range(attempts):
         drawing = Drawing(random, constants_in(equation), at_edges=True)
         dtype = random.choice(list(DType) if drawing.chance(0.6) else _FLOATS)
         first = TensorType(dtype, drawing.shape() if shape is None else shape)
@@ -122,26 +123,28 @@ class _Attempt:
         for term, node in self._nodes.items():
             if term._head in _KINDS:
                 _require(self._value(term._attributes[0]) == node.op)
-        _require(self._applies(equation))
+        try:
+            _require(self._applies(equation))
+            raises = False
+        except (DoesNotApply, UndecidedError):
+            raise DoesNotApply from None
+        except Exception:
+            raises = True
         inputs = dict.fromkeys(n for n in self._nodes.values() if isinstance(n.op, ops.Input))
-        return Instance(Graph(tuple(inputs), tuple(roots), ("y",) * len(roots)), self._extras)
+        graph = Graph(tuple(inputs), tuple(roots), ("y",) * len(roots))
+        return Instance(graph, self._extras, raises)
 
     def _applies(self, equation: Equation) -> bool:
         made = postorder([equation._right], lambda term: term._operands)
         needed = [x for term in made for x in term._attributes]
         needed += [term._type for term in made if isinstance(term, Tensor)]
-        try:
-            if not all(map(self._value, equation._guards)):
-                return False
-            for choice in symbols_in(needed, {}):
-                if isinstance(choice, EachOf):
-                    _require(options := self._value(choice._options))
-                    self._known[choice] = options[0]
-            return all(self._value(symbol) is not None for symbol in needed)
-        except (DoesNotApply, UndecidedError):
+        if not all(map(self._value, equation._guards)):
             return False
-        except Exception:
-            return True  # The rule's own code failed. Running it will say where.
+        for choice in symbols_in(needed, {}):
+            if isinstance(choice, EachOf):
+                _require(options := self._value(choice._options))
+                self._known[choice] = options[0]
+        return all(self._value(symbol) is not None for symbol in needed)
 
     def _value(self, symbol: object) -> Any:
         """As saturation works it out, but at once, since later draws depend on it."""
@@ -176,8 +179,7 @@ class _Attempt:
         if term not in self._constants:
             return Node(ops.Input(term._name, wish), (), wish)
         _require(not wish.is_open)
-        values = np.random.default_rng(self._draw.random.getrandbits(32)).normal(size=wish.shape)
-        return Node(ops.Constant(convert(np.asarray(values), wish.dtype)), (), wish)
+        return Node(ops.Constant(self._draw.weights(wish)), (), wish)
 
     def _extra(self, term: Term, wish: TensorType, firm: bool) -> Node:
         if term._head == analysis.CONSTANT:
@@ -247,7 +249,7 @@ class _Attempt:
             x = self._build(term._operands[0], wish, firm)
             return self._bind(term._attributes[0], draw.rowwise(x.shape)), [x]
         if kind is ops.Cast:
-            source = TensorType(self._first.dtype, wish.shape)
+            source = TensorType(self._free_dtype(), wish.shape)
         elif firm or kind is ops.Broadcast:
             planned, shape = self._backwards(kind, self._value_if_bound(term._attributes[0]), wish)
             source = TensorType(wish.dtype, shape)
@@ -259,6 +261,11 @@ class _Attempt:
                 planned = draw.reduce(x.type) if kind is ops.Reduce else draw.view(kind, x.shape)
         _require(isinstance(planned, kind))
         return self._bind(term._attributes[0], planned), [x]
+
+    def _free_dtype(self) -> DType:
+        """For the operand of a cast or a comparison. It is mostly that of the first tensor."""
+        is_other = self._nodes and self._draw.chance(0.2)
+        return self._draw.random.choice(list(DType)) if is_other else self._first.dtype
 
     def _backwards(
         self, kind: type[ops.Op], op: ops.Op | None, wish: TensorType
@@ -282,7 +289,7 @@ class _Attempt:
 
     def _map(self, term: Term, wish: TensorType, firm: bool) -> tuple[ops.Op, list[Node]]:
         op = self._bind(term._attributes[0], self._draw.function(len(term._operands), wish.dtype))
-        dtype = self._first.dtype if op.function.is_predicate else wish.dtype
+        dtype = self._free_dtype() if op.function.is_predicate else wish.dtype
         shape, built = wish.shape, []
         for position, operand in enumerate(term._operands):
             is_condition = (op.name, position) == ("where", 0)
@@ -343,7 +350,7 @@ class _Attempt:
         _require(len(wish.shape) >= 2)
         *batch, m, n = wish.shape
         first = (*batch, *(m, draw.size())[:: -1 if op.transpose_a else 1])
-        a = self._build(left, TensorType(dtype, first), firm)
+        a = self._build(left, TensorType(dtype, first), firm or draw.chance(0.3))
         _require(a.rank >= 2)
         stack = draw.thinned(a.shape[:-2]) if draw.chance(0.3) else a.shape[:-2]
         matrix = (a.shape[-1 - op.transpose_a], n if firm else draw.size())[

@@ -1,5 +1,6 @@
 """Finds two e-nodes of one class that disagree, and lays out the evidence."""
 
+import functools
 import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,12 +14,13 @@ from eqsat._core.egraph.rule import Mark
 from eqsat._core.egraph.snapshot import ENode, Snapshot
 from eqsat._core.index.expressions import Index
 from eqsat._core.index.sizes import substituted
-from eqsat._core.ir import interpreter, numerics
+from eqsat._core.ir import builder, interpreter, numerics
 from eqsat._core.ir.definitions import in_primitives
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.interpreter import in_float64
-from eqsat._core.ir.ops import Elementwise, Movement, Op, Strided
+from eqsat._core.ir.ops import Elementwise, Fill, Map, Movement, Op, Reduce, Strided
+from eqsat._core.ir.reductions import PROD
 from eqsat._core.substitution import Substitution, dimensions_of
 from eqsat._core.support.dag import postorder
 from eqsat._core.support.errors import ShapeError
@@ -143,7 +145,7 @@ def beyond_rounding(
 ) -> Counterexample | None:
     """Holds whatever now equals the graph's last output to the numerics of `mark`."""
     left = graph.outputs[-1]
-    for right in _rivals(egraph, graph):
+    for right in (x for rival in _rivals(egraph, graph) for x in _in_either_order(rival)):
         stated = Graph(graph.inputs, (left, right), ("left", "right"))
         both = replace(stated, outputs=tuple(in_primitives(stated.outputs)))
         try:
@@ -217,9 +219,26 @@ def _rivals(egraph: Snapshot, graph: Graph) -> Iterator[Node]:
     return (term(number, e) for e in egraph.classes[number] if (e.attributes, e.children) != own)
 
 
+def _in_either_order(y: Node) -> list[Node]:
+    """A kernel may multiply a row from either end, which decides whether it overflows."""
+    new: dict[Node, Node] = {}
+    for node in upstream([y]):
+        operands = tuple(new[x] for x in node.operands)
+        if isinstance(node.op, Reduce) and node.op.kind is PROD and node.dtype.is_float:
+            operands = (functools.reduce(builder.flip, node.op.axes, operands[0]),)
+        new[node] = node if operands == node.operands else Node(node.op, operands, node.type)
+    return list(dict.fromkeys([y, new[y]]))
+
+
 def _overflows(both: Graph, arrays: Sequence[Array]) -> bool:
-    """Whether the left side leaves the finite numbers, or the right only for want of range."""
+    """Whether the left side leaves the finite numbers, or the right only for want of range.
+
+    An infinite number that is only compared with, as a test for infinities does, is no overflow.
+    """
     left, right = (upstream([output]) for output in both.outputs)
+    computing = (y for y in left if not (isinstance(y.op, Map) and y.op.function.is_predicate))
+    used = {x for y in computing for x in y.operands}
+    left = [x for x in left if x in used or not isinstance(x.op, Fill)]
     every = Graph(both.inputs, (*left, *right), ())
     narrow, wide = interpreter.evaluate(every, arrays), interpreter.evaluate_float64(every, arrays)
     return any(

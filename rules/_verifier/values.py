@@ -11,7 +11,8 @@ from numpy.random import Generator
 from eqsat._core.egraph.rule import Mark
 from eqsat._core.ir import ops
 from eqsat._core.ir.dtypes import Array, DType, Shape, convert
-from eqsat._core.ir.graph import Graph
+from eqsat._core.ir.graph import Graph, Node
+from eqsat._core.ir.interpreter import evaluate
 from eqsat._core.ir.reductions import PROD
 
 Flavour: TypeAlias = Callable[[Generator, Array, DType], Array]
@@ -78,7 +79,7 @@ def extreme(generator: Generator, normal: Array, dtype: DType) -> Array:
     return _sprinkled(generator, normal * 10.0 ** generator.integers(-6, 7, normal.shape), pool)
 
 
-_FINITE: list[Flavour] = [whole, ordinary, tied, negative, far_from_zero, tiny, neighbours]
+_FINITE: list[Flavour] = [whole, ordinary, tied, far_from_zero, negative, tiny, neighbours]
 FLAVOURS: dict[Mark, list[Flavour]] = {
     Mark.FINITE: _FINITE,
     Mark.REORDERING: [*_FINITE, special, masked, finitely_masked],
@@ -90,13 +91,28 @@ def inputs_for(graph: Graph, mark: Mark, seed: int) -> Iterator[list[Array]]:
     """A set of inputs in each flavour that `mark` makes a promise about."""
     generator = np.random.default_rng(seed)
     # The order within a reduction is never promised, and a product overflows in some orders.
-    multiplies = mark is not Mark.EXACT and any(
-        isinstance(node.op, ops.Reduce) and node.op.kind is PROD for node in graph.nodes
-    )
+    products = [x for x in graph.nodes if isinstance(x.op, ops.Reduce) and x.op.kind is PROD]
+    multiplies = mark is not Mark.EXACT and bool(products)
     mild = [each for each in FLAVOURS[mark] if each in (ordinary, special, masked)]
     for flavour in mild if multiplies else FLAVOURS[mark]:
         arrays = [drawn(generator, flavour, x.dtype, x.shape, multiplies) for x in graph.inputs]
         yield arrays if mark is Mark.EXACT else _within_axes(graph, arrays)
+    if multiplies and mark is Mark.REORDERING:
+        yield from _opposed(graph, products)
+
+
+def _opposed(graph: Graph, products: list[Node]) -> Iterator[list[Array]]:
+    """Huge and tiny inputs by turns, if they cancel before any product meets them."""
+    if all(x.dtype.is_float for x in graph.inputs):
+        limits = (ml_dtypes.finfo(x.dtype.numpy) for x in graph.inputs)
+        huge = 2.0 ** min((-each.minexp for each in limits), default=0)
+        arrays = [
+            np.full(x.shape, 1 / huge if number % 2 else huge, x.dtype.numpy)
+            for number, x in enumerate(graph.inputs)
+        ]
+        factors = Graph(graph.inputs, tuple(x.operands[0] for x in products), ())
+        if all((x == 1).all() for x in evaluate(factors, arrays)):
+            yield arrays
 
 
 def _within_axes(graph: Graph, arrays: list[Array]) -> list[Array]:
