@@ -23,6 +23,8 @@ from eqsat._core.ir.strides import axis_strides, strided
 
 rule = Group("reductions", Stage.ALGEBRA)
 
+MAX_FLOAT64_POWER = 64
+
 
 @rule
 def reduce_of_transpose(x: Tensor, p: Perm, kind: Reduction, axes: Axes) -> Equation:
@@ -58,8 +60,9 @@ def reduce_before_broadcast(x: Tensor, shape: Shape, kind: Reduction, axes: Axes
 
 
 def over_repeats(x: Tensor, shape: Shape, kind: Reduction, axes: Axes, repeated: str) -> Equation:
-    y, once = x.broadcast(shape).reduce(kind, axes), widened(x).reduce(kind, axes)
     n = repeats(axes, x.shape, shape)
+    wide = widened(x) if kind.is_linear else carried_as(x, fit_for_power(x.dtype, n))
+    y, once = x.broadcast(shape).reduce(kind, axes), wide.reduce(kind, axes)
     total = carried_as(apply(repeated, once, like(once, n)), x.dtype)
     return equal(y, total.broadcast(y.shape), when=n > 1)
 
@@ -220,6 +223,14 @@ def repeats(axes: Axes, old: Shape, new: Shape) -> int | None:
     """
     n = Reduce(SUM, axes).length(new) // Reduce(SUM, axes).length(old)
     return n if at_least(n, 1) and at_least(2**24, n) else None
+
+
+@computed
+def fit_for_power(dtype: DType, exponent: int) -> DType | None:
+    """A power multiplies its base's rounding error by the exponent, so floats need spare digits."""
+    if not dtype.is_float:
+        return dtype
+    return DType.F64 if dtype is not DType.F64 or at_least(MAX_FLOAT64_POWER, exponent) else None
 
 
 @computed

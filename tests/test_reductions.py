@@ -5,6 +5,7 @@ from functools import partial, reduce
 import numpy as np
 import pytest
 
+import eqsat
 from eqsat._core.egraph.saturation import Budget
 from eqsat._core.ir import builder as b
 from eqsat._core.ir.dtypes import DType
@@ -146,3 +147,14 @@ def test_a_maximum_that_equals_its_own_operands_does_not_run_away():
     for disable in [], ["idempotent"]:
         result = optimize(graph, Settings(disable=disable, budget=Budget(enodes=3000)))
         assert result.stop_reason != "node_limit"
+
+
+def test_a_product_of_many_repeats_does_not_multiply_a_rounding_error():
+    x = np.float32([1.1, 1.3, 1 / 1.43])
+
+    def product(x):
+        return np.broadcast_to(x, (100_000, 3)).prod()
+
+    program = eqsat.jit(product, backend="numpy").program(x)
+    assert "pow" in str(program)
+    np.testing.assert_allclose(program(x)[0], product(x.astype(np.float64)), 1e-5)
