@@ -264,6 +264,8 @@ class Drawing:
             runs = [(self.random.randint(2, 3), self.random.randint(0, size // 5)) for _ in "ab"]
             counts = tuple(count for count, _ in runs)
             return strides.strided(0, runs, counts if self.chance(0.5) else (math.prod(counts),))
+        if self.chance(0.2) and 0 not in shape and not is_open(size):
+            return self._nearly_one_view(shape)
         kinds: list[type[ops.Op]] = [ops.Slice] * 2
         kinds += [ops.Transpose, ops.Broadcast, ops.Reshape]
         steps = self._views(shape, self.random.choices(kinds, k=self.random.choice([1, 1, 2, 4])))
@@ -272,6 +274,18 @@ class Drawing:
             strides.of_index(_back_through(steps, access.flat(result)), result) if steps else None
         )
         return found or strides.strided(0, [(size, 1)], (size,))
+
+    def _nearly_one_view(self, shape: Shape) -> ops.Strided:
+        """It has the shape of a transpose or a broadcast, but reverses or repeats one axis."""
+        order = self.perm(len(shape)) if self.chance(0.5) else range(len(shape))
+        runs = [(shape[a], math.prod(shape[a + 1 :]) * (shape[a] != 1)) for a in order]
+        counts = tuple(count for count, _ in runs)
+        result = self.widened(counts) if self.chance(0.5) else counts
+        start, runs = 0, [(n, stride) for n, (_, stride) in zip(result, runs, strict=True)]
+        for at in self.random.sample(range(len(runs)), min(len(runs), 1)):
+            (count, stride), reverses = runs[at], self.chance(0.5)
+            start, runs[at] = (count - 1) * stride * reverses, (count, -stride * reverses)
+        return strides.strided(start, runs, result)
 
     def access(self, shape: Shape, is_layout: bool) -> Access:
         """The rows of some view of a tensor. Unless it must be a layout, it may be clamped too."""

@@ -19,7 +19,7 @@ from eqsat._core.ir.definitions import in_primitives
 from eqsat._core.ir.dtypes import Array, DType, convert
 from eqsat._core.ir.graph import Graph, Node, upstream
 from eqsat._core.ir.interpreter import in_float64
-from eqsat._core.ir.ops import Elementwise, Fill, Map, Movement, Op, Reduce, Strided
+from eqsat._core.ir.ops import Elementwise, Fill, Map, Movement, Op, Reduce, Scan, Strided
 from eqsat._core.ir.reductions import PROD
 from eqsat._core.substitution import Substitution, dimensions_of
 from eqsat._core.support.dag import postorder
@@ -164,7 +164,8 @@ def _fault(both: Graph, arrays: Sequence[Array], own: Array, got: Array) -> str 
     left = both.outputs[0]
     if not left.dtype.is_float:
         return None if np.array_equal(own, got) else "the values differ"
-    want = interpreter.evaluate_float64(Graph(both.inputs, (left,), ("left",)), arrays)[0]
+    given = dict(zip(both.inputs, map(in_float64, arrays), strict=True))
+    (want,) = interpreter.propagate([left], given, _reference_step)
     settled = _same(got, own) | _same(got, in_float64(convert(want, left.dtype)))
     if not np.isfinite(got - want)[~settled].all():
         return "a NaN or an infinity differs"
@@ -183,6 +184,13 @@ def _fault(both: Graph, arrays: Sequence[Array], own: Array, got: Array) -> str 
         if (settled | (abs(got - want) <= allowed)).all()
         else "the values differ beyond rounding"
     )
+
+
+def _reference_step(node: Node, operands: list[Array]) -> Array:
+    """A running sum in float64 drifts by more than that type's tolerance, so it gets more bits."""
+    if isinstance(node.op, Scan) and node.op.kind.is_linear and node.dtype is DType.F64:
+        return np.cumsum(operands[0], node.op.axis, np.longdouble).astype(np.float64)
+    return interpreter.step_float64(node, operands)
 
 
 def _sensitivity(y: Node, graph: Graph, arrays: Sequence[Array]) -> Array:
