@@ -280,7 +280,9 @@ class Drawing:
         order = self.perm(len(shape)) if self.chance(0.5) else range(len(shape))
         runs = [(shape[a], math.prod(shape[a + 1 :]) * (shape[a] != 1)) for a in order]
         counts = tuple(count for count, _ in runs)
-        result = self.widened(counts) if self.chance(0.5) else counts
+        result = (
+            tuple(1 if n == 0 else n for n in self.widened(counts)) if self.chance(0.5) else counts
+        )
         start, runs = 0, [(n, stride) for n, (_, stride) in zip(result, runs, strict=True)]
         for at in self.random.sample(range(len(runs)), min(len(runs), 1)):
             (count, stride), reverses = runs[at], self.chance(0.5)
