@@ -39,7 +39,7 @@ def compiles(rule: Rule) -> bool:
     """As a file of rules must, before it is verified."""
     try:
         return all(CompiledEquation(equation, rule.mark, hash) for equation in rule.equations)
-    except TypeError:
+    except Exception:
         return False
 
 

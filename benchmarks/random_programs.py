@@ -26,7 +26,7 @@ def drawn(seed: int, front_end: str, steps: int) -> tuple[Graph, list]:
     random = Random(f"{front_end} {seed}")
     while True:
         drawing = Steps(random, MAX_ELEMENTS, prefix=f"x{seed}_")
-        graph = draw_graph(drawing, random.randint(2, steps))
+        graph = draw_graph(drawing, random.randint(min(2, steps), steps))
         try:
             FRONT_ENDS[front_end](graph)
         except NotImplementedError:

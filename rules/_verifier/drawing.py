@@ -168,6 +168,8 @@ class Drawing:
         """Within an open axis, which has at least so many."""
         if not least:
             raise ShapeError("there may be nothing to pick")
+        if self.chance(0.2):  # From the last position, round to the first.
+            return np.arange(-1, least, dtype=dtype.numpy)
         picked = self.positions(least, dtype)
         return picked if self.chance(0.3) else np.asarray(picked % least - least * self.chance(0.5))
 
