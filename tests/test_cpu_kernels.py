@@ -10,7 +10,7 @@ import pytest
 from eqsat._core.cpu import streams
 from eqsat._core.cpu.schedule import Loops, Tiling
 from eqsat._core.ir import builder as b
-from eqsat._core.ir import composites
+from eqsat._core.ir import composites, indexing
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.reductions import ALL, ARGMAX, ARGMIN, MAX, MIN, SUM
 from eqsat._inputs import Signature
@@ -198,3 +198,13 @@ def test_the_guard_pages_catch_a_read_past_the_end():
     )
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True)
     assert (bool(done.stdout), done.returncode < 0) == (True, True)
+
+
+def test_a_last_vector_of_one_lane_reads_its_own_element():
+    """Were it shuffled into place, LLVM 22 would give it its neighbour's on AVX-512."""
+    table, x = tensor(17, 16, 4, name="table"), tensor(17, 2, 4, dtype=DType.I64)
+    graph = graph_of(indexing.take_along_axis(table, b.apply("fmod", x, 16), 1))
+    across = Loops(16, Tiling(False, 8, 32), Tiling(False, 1, 4))
+    plan = scheduled(planned(graph, "cpu"), lambda _: across)
+    counted = [np.arange(x.type.size, dtype=x.dtype.numpy).reshape(x.shape) for x in graph.inputs]
+    assert_right_guarded(graph, plan, counted)

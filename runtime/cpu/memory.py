@@ -64,14 +64,18 @@ class MemoryWriter:
         return self.function.vector(BIT, [lane < count for lane in range(self.lanes)])
 
     def load(self, array: BufferAddress, accesses: Sequence[VectorAccess]) -> list[Value]:
-        found: dict[VectorAccess, Value] = {}
-        found |= {x: self._masked_load(array, x) for x in accesses if is_open(x.active)}
-        for base, group in _by_base(accesses).items():
+        found = {x: self._masked_load(array, x) for x in accesses if is_open(x.active)}
+        for base, every in _by_base(accesses).items():
+            # An access of one element is never shuffled out of a vector. On AVX-512, LLVM 22 takes
+            # the wrong one of two 64-bit integers if only the first lane of a shuffle is used.
+            for access in every:
+                if base is not None and len(set(own := _offsets(access))) == 1:
+                    at = self._address(array, base + own[0])
+                    found[access] = at.load(array.element).splat(self.lanes)
+            if not (group := [access for access in every if access not in found]):
+                continue
             offsets = [_offsets(access) for access in group]
-            if base is not None and all(len(set(own)) == 1 for own in offsets):
-                singles = (self._address(array, base + own[0]) for own in offsets)
-                values = [at.load(array.element).splat(self.lanes) for at in singles]
-            elif base is not None and (runs := self._covering(offsets, allows_gaps=True)):
+            if base is not None and (runs := self._covering(offsets, allows_gaps=True)):
                 elements: dict[int, Element] = {}
                 for run in runs:
                     vector = self._load_run(array, base + run.start, run.length)
