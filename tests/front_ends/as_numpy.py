@@ -22,7 +22,7 @@ UFUNCS = {
 
 def scattered(x, positions, updates, ufunc):
     rows, _, columns = np.ogrid[: x.shape[0], :1, : x.shape[2]]
-    y = x.copy()
+    y = np.array(x)
     if ufunc:
         ufunc.at(y, (rows, positions, columns), updates)
     else:
