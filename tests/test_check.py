@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eqsat._core.ir import builder as b
-from eqsat._core.ir import composites
+from eqsat._core.ir import composites, indexing
 from eqsat._core.ir.dtypes import DType
 from eqsat._core.ir.interpreter import evaluate
 from eqsat._core.ir.numerics import check
@@ -56,3 +56,10 @@ def test_an_output_that_cancels_is_judged_by_what_feeds_it():
     nothing = composites.total(composites.centred(X, [1]), [1])
     assert not fault(nothing, lambda y: np.full_like(y, 1e-5))
     assert fault(nothing, lambda y: np.full_like(y, 1e-2))
+
+
+def test_a_sorted_value_keeps_the_scale_of_what_cancelled_in_it():
+    nothing = indexing.sort(b.apply("sub", X, X), 1, descending=True, count=1)
+    rows = np.ones_like(ROWS)
+    assert not fault(nothing, lambda y: np.full_like(y, 1e-6), rows)
+    assert fault(nothing, lambda y: np.full_like(y, 1e-3), rows)

@@ -206,6 +206,9 @@ def _inherited(op: ops.Op, result: Array, values: list[Array], sizes: list[Array
             return np.where(counted, sizes[0], 0.0).max(axes, keepdims=True, initial=0.0)
         case ops.Scan(kind, axis) if kind.is_linear:
             return np.fmax.accumulate(np.fmax(sizes[0], np.abs(result)), axis)
+        case ops.Sort(count, descending):
+            order = ops.Sort(count, descending, finds_position=True).evaluate(values[0])
+            return np.take_along_axis(sizes[0], order, -1)
         case ops.Scatter(kind) if kind is None or kind.is_linear:
             return ops.Scatter(kind and MAX).evaluate(sizes[0], values[1], sizes[2])
         case ops.MatMul():
