@@ -229,13 +229,14 @@ def _rivals(egraph: Snapshot, graph: Graph) -> Iterator[Node]:
 
 def _in_either_order(y: Node) -> list[Node]:
     """A kernel may multiply a row from either end, which decides whether it overflows."""
-    new: dict[Node, Node] = {}
-    for node in upstream([y]):
-        operands = tuple(new[x] for x in node.operands)
+
+    def backwards(node: Node, operands: list[Node]) -> Node:
         if isinstance(node.op, Reduce) and node.op.kind is PROD and node.dtype.is_float:
-            operands = (functools.reduce(builder.flip, node.op.axes, operands[0]),)
-        new[node] = node if operands == node.operands else Node(node.op, operands, node.type)
-    return list(dict.fromkeys([y, new[y]]))
+            operands = [functools.reduce(builder.flip, node.op.axes, operands[0])]
+        is_same = tuple(operands) == node.operands
+        return node if is_same else Node(node.op, tuple(operands), node.type)
+
+    return list(dict.fromkeys([y, *interpreter.propagate([y], {}, backwards)]))
 
 
 def _overflows(both: Graph, arrays: Sequence[Array]) -> bool:
